@@ -50,6 +50,7 @@ def read_example(source: ExampleFiles, settings: DepthSettings) -> tuple[dict[st
     if "depth" in files:
         raw = read_raw_depth(files["depth"])
         depth = interpret_depth(raw, files["depth"], settings)
+        depth.validate_for_image(image.shape)
         maps["depth"] = mark_invalid_values(raw)
         depth_metadata |= {"depth_kind": depth.kind, "depth_scale": depth.scale or 0.0}
         depth_metadata["intrinsics"][:] = depth.intrinsics or 0
@@ -62,7 +63,7 @@ def read_example(source: ExampleFiles, settings: DepthSettings) -> tuple[dict[st
             hole_fraction=np.count_nonzero(np.isnan(depth.values)) / depth.values.size,
             is_object_nearer=_is_object_nearer(depth, maps["mask"]) if "mask" in files else None,
         )
-    for role in maps.keys() & files.keys():
+    for role in files.keys() & {"mask", "hha"}:
         images.validate_orientation(maps[role].shape, image.shape, str(files[role]))
     encoded_maps = {role: encode_map(array) for role, array in maps.items()}
     metadata = ExampleMetadata(source, digest, "mask" in files and not maps["mask"].any(), statistics)

@@ -96,7 +96,7 @@ class Dataset:
         uses_hha = "hha" in self.roles and ("depth" not in self.roles or preprocessing.depth == "hha")
 
         def compute_input(record: Record) -> np.ndarray:
-            return preprocessing.depth_input(record.hha() if uses_hha else record.depth(), record.image_shape())
+            return preprocessing.encode_depth(record.hha() if uses_hha else record.depth(), record.image_shape())
 
         name = f"{preprocessing.depth}-{preprocessing.size}{'-precomputed' if uses_hha else ''}"
         return self._map_records(name, compute_input)

@@ -9,7 +9,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from sod_jax.data import depth_encoding
+from sod_jax.data import camera, depth_encoding
 from sod_jax.errors import SodError, make_unknown_name_error
 from sod_jax.io import images
 
@@ -62,16 +62,16 @@ class DepthSettings:
                 f"depth_scale (--depth-scale) is for metric depth, but depth_kind (--depth-kind) is {self.kind}. "
                 "Set only one of them."
             )
-        camera = self.intrinsics
-        if camera is not None and not (
-            isinstance(camera, tuple)
-            and len(camera) == 4
-            and all(map(_is_finite_number, camera))
-            and min(camera[:2]) > 0
+        values = self.intrinsics
+        if values is not None and not (
+            isinstance(values, tuple)
+            and len(values) == 4
+            and all(map(_is_finite_number, values))
+            and min(values[:2]) > 0
         ):
             raise SodError(
                 "intrinsics (--intrinsics) must be four numbers, FX,FY,CX,CY, with positive focal lengths, "
-                f"not {camera!r}."
+                f"not {values!r}."
             )
 
     @classmethod
@@ -90,8 +90,8 @@ class DepthSettings:
     def parse(cls, kind: str | None = None, scale: str | None = None, intrinsics: str | None = None) -> DepthSettings:
         """Parses the text of the command line's options."""
         try:
-            camera = tuple(map(float, intrinsics.split(","))) if intrinsics else None
-            return cls.from_user_input(kind, float(scale) if scale else None, camera)
+            values = tuple(map(float, intrinsics.split(","))) if intrinsics else None
+            return cls.from_user_input(kind, float(scale) if scale else None, values)
         except ValueError as error:
             raise SodError(
                 f"depth_scale (--depth-scale) and intrinsics (--intrinsics FX,FY,CX,CY) must be numbers: {error}."
@@ -189,6 +189,12 @@ class Depth:
     def is_flat(self) -> bool:
         """Whether the map is constant or wholly missing."""
         return not depth_encoding.get_min(self.values) < depth_encoding.get_max(self.values)
+
+    def validate_for_image(self, image_shape: tuple[int, ...]) -> None:
+        """Raises `SodError` if the map's orientation or its intrinsics cannot be those of an image of `image_shape`."""
+        images.validate_orientation(self.values.shape, image_shape, self.name)
+        if self.intrinsics:
+            camera.validate_intrinsics(self.intrinsics, image_shape, self.name)
 
     def resize(self, size: tuple[int, ...]) -> Depth:
         """Resizes bilinearly where all neighbours are valid, and by nearest neighbour beside holes."""

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sod_jax.data.camera import get_default_intrinsics
 from sod_jax.data.depth import SCALE_HINT, Depth, fill_holes, normalize_by_percentiles
 from sod_jax.errors import SodError
 
-FIELD_OF_VIEW = np.radians(58)
 GRAVITY_ROUNDS = np.radians([45] * 5 + [15] * 5).astype(np.float32)
 PADDING = 160  # Sizes are rounded up to a multiple, which bounds the number of compilations.
 MAX_OUTLIER_FRACTION = 0.005  # Of the measured pixels, at most this many can be outliers below the floor.
@@ -17,12 +17,6 @@ MAX_FLOOR_GAP_CENTIMETRES = 3
 MAX_SATURATED_FRACTION = 1 / 3  # Of the height channel, for a map whose unit is suspect.
 
 type Vectors = tuple[jax.Array, ...]  # Three [H, W] components.
-
-
-def get_default_intrinsics(height: int, width: int) -> tuple[float, ...]:
-    """Returns (fx, fy, cx, cy) of a centred camera whose `FIELD_OF_VIEW` spans the longer side."""
-    focal_length = max(height, width) / 2 / np.tan(FIELD_OF_VIEW / 2)
-    return focal_length, focal_length, (width + 1) / 2, (height + 1) / 2
 
 
 def encode(depth: Depth, *, stretched: bool = False) -> np.ndarray:
@@ -35,6 +29,7 @@ def encode(depth: Depth, *, stretched: bool = False) -> np.ndarray:
     Raises:
         SodError: If the unit of the distances is unknown, or the default unit is implausible.
     """
+    depth.validate_for_image(depth.values.shape)
     centimetres = 100 * depth.to_metres()
     height, width = centimetres.shape
     intrinsics = np.float32(depth.intrinsics or get_default_intrinsics(height, width))

@@ -1,7 +1,7 @@
 """From images to network inputs: the one path that training, evaluation and prediction share."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cv2
@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sod_jax.data import hha
+from sod_jax.data import hha as hha_encoding
 from sod_jax.data.augmentation import CropBox
 from sod_jax.data.depth import UNSIGNED, Depth, DepthSettings, fill_holes, normalize_by_percentiles
-from sod_jax.errors import make_unknown_name_error
+from sod_jax.data.depth_loading import read_depth
+from sod_jax.errors import SodError, make_unknown_name_error
 from sod_jax.io import images
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
@@ -61,8 +62,60 @@ class Preprocessing:
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(image, matrix, (size, size), flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
-    def depth_input(self, depth: Depth | np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:
-        """Returns the uint8 [size, size, 3] depth input, from a depth map or from a precomputed HHA image."""
+    def depth_input(
+        self,
+        depth: images.Source | Depth | None,
+        image_shape: tuple[int, ...],
+        *,
+        hha: images.Source | None = None,
+        depth_kind: str | None = None,
+        depth_scale: float | None = None,
+        intrinsics: Sequence[float] | None = None,
+    ) -> np.ndarray:
+        """Reads depth as `Predictor.predict` does, and returns what that gives to the network.
+
+        Args:
+            depth: The image's depth map: a path, a PIL image or an array. None if `hha` is given.
+            image_shape: The image's (height, width), or the shape of its array.
+            hha: A precomputed HHA image, in place of `depth`.
+            depth_kind: As in `Predictor.predict`.
+            depth_scale: As in `Predictor.predict`.
+            intrinsics: As in `Predictor.predict`.
+
+        Returns:
+            uint8 [size, size, 3].
+
+        Raises:
+            SodError: If the model takes no depth, or `predict` would reject these arguments.
+        """
+        if not self.depth:
+            raise SodError("This model takes RGB alone, so it has no depth input.")
+        if np.shape(image_shape) not in ((2,), (3,)):
+            raise SodError(f"image_shape must be the image's (height, width), not {image_shape!r:.80}.")
+        settings = DepthSettings.from_user_input(depth_kind, depth_scale, intrinsics)
+        if (
+            isinstance(depth, np.ndarray)
+            and depth.dtype == np.uint8
+            and depth.shape[2:] == (3,)
+            and np.ptp(depth, 2).any()
+        ):
+            return self.encode_depth(depth, image_shape)  # `Predictor.prepare` passes its HHA image as `depth`.
+        if hha is not None:
+            if depth is not None or settings != DepthSettings():
+                raise SodError("hha is read as it is, so depth, depth_kind, depth_scale and intrinsics must be None.")
+            hha_image = images.read_hha(hha)
+            images.validate_orientation(hha_image.shape, image_shape, images.describe_source(hha))
+            return self.encode_depth(hha_image, image_shape)
+        if depth is None:
+            raise SodError("This model needs a depth map: pass depth or hha.")
+        if not isinstance(depth, Depth):
+            depth = read_depth(depth, resolve_depth_settings(self.depth, settings))
+        return self.encode_depth(depth, image_shape)
+
+    def encode_depth(self, depth: Depth | np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:
+        """Returns the uint8 [size, size, 3] depth input of a `Depth`, or of an HHA image that `read_hha` returned."""
+        if isinstance(depth, Depth):
+            depth.validate_for_image(image_shape)
         if self.depth in ("plain", UNSIGNED):
             if isinstance(depth, np.ndarray):  # HHA's first channel is disparity.
                 depth = Depth(depth[..., 0].astype(np.float32), "near-bright")
@@ -80,7 +133,7 @@ class Preprocessing:
             fx, fy, cx, cy = depth.intrinsics
             camera = (fx * factor, fy * factor, (cx - 0.5) * factor + 0.5, (cy - 0.5) * factor + 0.5)
             depth = dataclasses.replace(depth, intrinsics=camera)
-        return self.crop_and_resize(hha.encode(depth, stretched=self.depth == "stretched-hha"))
+        return self.crop_and_resize(hha_encoding.encode(depth, stretched=self.depth == "stretched-hha"))
 
     def depth_target(self, depth: Depth) -> np.ndarray:
         """Returns float32 [size, size] relative depth, with near = 1 and NaN in the holes."""

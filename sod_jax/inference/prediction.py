@@ -33,7 +33,7 @@ def quantize_to_uint8(probability: np.ndarray) -> np.ndarray:
 def read_geometry_depth(source: images.Source, settings: DepthSettings, image_shape: tuple[int, ...]) -> Depth:
     """Reads depth that the network does not use. Relative depth needs no polarity, as it gives no distances."""
     depth = read_depth(source, settings.allow_unknown_polarity())
-    images.validate_orientation(depth.values.shape, image_shape, depth.name)
+    depth.validate_for_image(image_shape)
     return depth
 
 
