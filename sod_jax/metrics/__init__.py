@@ -2,7 +2,8 @@
 
 Each takes a prediction [H, W] (uint8, or floats in 0..1, which are rounded to 8 bits as a saved map is), a bool mask
 [H, W] and, if the two are padded at the bottom and right, their `size` without padding. All but `score` and
-`distance_to_foreground`, which take NumPy arrays, work under `jax.jit` and `jax.vmap`.
+`distance_to_foreground`, which take NumPy arrays, work under `jax.jit` and `jax.vmap`. A prediction with NaN or with
+floats outside 0..1 raises `SodError` or, under those transformations, scores NaN.
 
 >>> import numpy as np
 >>> from sod_jax.metrics import mae, s_measure

@@ -62,17 +62,6 @@ def get_normalization_range(minimum: Array, maximum: Array) -> tuple[Array, Arra
     return minimum - is_constant * minimum, maximum + is_constant * (255 - maximum)
 
 
-def quantize_prediction(prediction: Array, mask: Array) -> Array:
-    """Validates `prediction` and `mask`, and returns the prediction as uint8."""
-    if prediction.ndim != 2 or prediction.shape != mask.shape:
-        raise ValueError(f"prediction and mask must both be [H, W], not {prediction.shape} and {mask.shape}.")
-    if mask.dtype != bool or (prediction.dtype.kind in "iu" and prediction.dtype != np.uint8):
-        raise TypeError(f"Expected a uint8 or float prediction and a bool mask, not {prediction.dtype}, {mask.dtype}.")
-    if prediction.dtype == np.uint8:
-        return prediction
-    return (prediction.astype(np.float32).clip(0, 1) * 255).round().astype(np.uint8)
-
-
 def round_mean(values: Array, counts: Array) -> tuple[Array, Array]:
     """Returns an integer [..., 1] next to the mean of `values`, and twice the sum of `counts` * (`values` - it).
 

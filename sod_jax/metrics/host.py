@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sod_jax.metrics import boundaries, correction_effort, size_invariance
+from sod_jax.metrics import boundaries, correction_effort, inputs, size_invariance
 from sod_jax.metrics.counting import Box, count_values, split_into_quadrants
-from sod_jax.metrics.histogram import HALF_INDEX, JointHistogram, quantize_prediction
+from sod_jax.metrics.histogram import HALF_INDEX, JointHistogram
 from sod_jax.metrics.host_weighting import MaskWeighting
 from sod_jax.metrics.measures import Scores, compute_histogram_scores
 
@@ -35,6 +35,7 @@ def score(prediction: np.ndarray, mask: np.ndarray, *, distance: np.ndarray | No
         The fields of `Scores` by name and, if `distance` is given, "weighted_f".
 
     Raises:
+        SodError: If `prediction` has NaN or floats outside 0..1, such as logits.
         ValueError: If the shapes differ.
         TypeError: If a dtype is not one of the above.
     """
@@ -57,6 +58,8 @@ class MaskScorer:
     """
 
     def __init__(self, mask: np.ndarray, distance: np.ndarray | None = None) -> None:
+        if distance is not None:
+            inputs.validate_shape("distance", distance, mask)
         self.mask, self._distance = mask, distance
 
     def score(self, prediction: np.ndarray, keys: Collection[str]) -> dict[str, np.ndarray]:
@@ -65,7 +68,9 @@ class MaskScorer:
 
     def measure(self, prediction: np.ndarray, keys: Collection[str]) -> Measurement:
         """Does the part of `score` that reads pixels. `score_measurements` does the rest."""
-        prediction = quantize_prediction(prediction, self.mask)
+        prediction = inputs.cast_prediction(prediction, self.mask)
+        inputs.validate_range(prediction)
+        prediction = inputs.quantize_prediction(prediction)
         counts = np.array([count_values(prediction[box], self._labels[box]) for box in self._quadrants])
         histogram, is_mask_empty = JointHistogram(counts), not counts[:, 1].any()
         values = {"is_mask_empty": float(is_mask_empty)}

@@ -18,7 +18,8 @@ class MaskWeighting:
     def __init__(self, labels: np.ndarray, distance: np.ndarray | None = None) -> None:
         self._proximity_box = _find_box(labels, PROXIMITY_RADIUS)
         labels = labels[self._proximity_box]
-        distance = weighted.distance_to_foreground(labels) if distance is None else distance[self._proximity_box]
+        mask = labels.view(bool)
+        distance = weighted.distance_to_foreground(mask) if distance is None else distance[self._proximity_box]
         self._proximity = weighted.compute_proximity(distance)
 
         # The pixels that the Gaussian reads, relative to `_proximity_box`.

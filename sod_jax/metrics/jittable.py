@@ -2,10 +2,12 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
-from sod_jax.metrics import weighted
-from sod_jax.metrics.histogram import JointHistogram, compute_centroid, get_normalization_range, quantize_prediction
+from sod_jax.errors import SodError
+from sod_jax.metrics import inputs, weighted
+from sod_jax.metrics.histogram import JointHistogram, compute_centroid, get_normalization_range
 from sod_jax.metrics.measures import Scores, compute_histogram_scores
 
 type Size = ArrayLike | tuple[int, int] | None
@@ -20,10 +22,17 @@ def scores(prediction: ArrayLike, mask: ArrayLike, size: Size = None) -> Scores:
         size: The (height, width) without padding, if both arrays are padded at the bottom and right.
 
     Returns:
-        The scalar scores and the curves.
+        The scalar scores and the curves. Under `jit` or `vmap`, all are NaN where an eager call raises `SodError`.
+
+    Raises:
+        SodError: If `prediction` has NaN or floats outside 0..1, such as logits, or `size` exceeds its shape.
     """
-    values = compute_histogram_scores(_compute_histogram(prediction, mask, size), Scores._fields)
-    return Scores(*(values[name] for name in Scores._fields))
+    prediction, mask, is_valid, pixel_count = _canonicalize_inputs(prediction, mask, size)
+    histogram = _compute_histogram(prediction, mask, is_valid)
+    values = compute_histogram_scores(histogram, Scores._fields)
+    # The histogram omits invalid pixels, so its total reveals them without another pass over the map.
+    is_complete = histogram.counts.sum() == pixel_count
+    return Scores(*(jnp.where(is_complete, values[name], jnp.nan) for name in Scores._fields))
 
 
 def mae(prediction: ArrayLike, mask: ArrayLike, size: Size = None) -> jax.Array:
@@ -111,10 +120,11 @@ def weighted_f(prediction: ArrayLike, mask: ArrayLike, distance: ArrayLike, size
     Returns:
         A scalar in 0..1. An empty mask scores 0.
     """
-    prediction, mask, is_valid = _canonicalize_inputs(prediction, mask, size)
+    prediction, mask, is_valid, pixel_count = _canonicalize_inputs(prediction, mask, size)
     values = prediction.astype(jnp.int32)
     low, high = get_normalization_range(jnp.where(is_valid, values, 255).min(), jnp.where(is_valid, values, 0).max())
     distance, (rows, columns) = jnp.asarray(distance), jnp.indices(mask.shape).reshape(2, -1)
+    inputs.validate_shape("distance", distance, mask)
     padded_mask = jnp.pad(mask, weighted.SEARCH_RADIUS)
     nearest_indices = weighted.find_nearest_foreground(padded_mask, rows, columns, distance.ravel())
     errors = jnp.where(is_valid, high - values.ravel()[nearest_indices].reshape(mask.shape), 0).astype(jnp.float32)
@@ -125,20 +135,28 @@ def weighted_f(prediction: ArrayLike, mask: ArrayLike, distance: ArrayLike, size
     true_positives = jnp.where(mask, weighted.compute_true_positive_weights(values, errors, low, high), 0)
     false_positives = jnp.where(is_valid & ~mask, (values - low) * (2 - weighted.compute_proximity(distance)), 0)
     sums = (pixels.sum(axis=1).sum() for pixels in (true_positives, false_positives))
-    return weighted.combine_weighted_counts(*sums, foreground=mask.sum(), span=high - low)
+    score = weighted.combine_weighted_counts(*sums, foreground=mask.sum(), span=high - low)
+    return jnp.where(is_valid.sum(axis=1).sum() == pixel_count, score, jnp.nan)
 
 
-def _canonicalize_inputs(prediction: ArrayLike, mask: ArrayLike, size: Size) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Returns the uint8 prediction, the mask, and a bool array that is False in the padding."""
+def _canonicalize_inputs(prediction: ArrayLike, mask: ArrayLike, size: Size) -> tuple[jax.Array, ...]:
+    """Returns the uint8 prediction, the mask, `is_valid` [H, W], and the number of pixels that must be valid.
+
+    A pixel is valid if it is in range and not padding. Arguments that are not traced raise `SodError` if invalid.
+    """
     mask = jnp.asarray(mask)
-    quantized = quantize_prediction(jnp.asarray(prediction), mask)
-    height, width = jnp.asarray(mask.shape if size is None else size)
-    is_valid = (jnp.arange(mask.shape[0]) < height)[:, None] & (jnp.arange(mask.shape[1]) < width)
-    return quantized, mask & is_valid, is_valid
+    values = inputs.cast_prediction(jnp.asarray(prediction), mask)
+    height, width = jnp.asarray(mask.shape if size is None else size, jnp.int32)
+    is_unpadded = (jnp.arange(mask.shape[0]) < height)[:, None] & (jnp.arange(mask.shape[1]) < width)
+    if not any(isinstance(array, jax.core.Tracer) for array in (values, is_unpadded)):
+        if not (0 < height <= mask.shape[0] and 0 < width <= mask.shape[1]):
+            raise SodError(f"size=({height}, {width}) must be a positive (height, width) within {mask.shape}.")
+        inputs.validate_range(np.asarray(values)[: int(height), : int(width)])
+    is_valid = is_unpadded & inputs.is_in_range(values)
+    return inputs.quantize_prediction(values), mask & is_unpadded, is_valid, jnp.maximum(height * width, 1)
 
 
-def _compute_histogram(prediction: ArrayLike, mask: ArrayLike, size: Size) -> JointHistogram:
-    prediction, mask, is_valid = _canonicalize_inputs(prediction, mask, size)
+def _compute_histogram(prediction: jax.Array, mask: jax.Array, is_valid: jax.Array) -> JointHistogram:
     is_lower = jnp.arange(mask.shape[0]) > compute_centroid(mask.sum(axis=1, dtype=jnp.int32))
     is_right = jnp.arange(mask.shape[1]) > compute_centroid(mask.sum(axis=0, dtype=jnp.int32))
     cells = (1024 * is_lower[:, None] + 512 * is_right) + 256 * mask + prediction.astype(jnp.int32)

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from sod_jax.metrics.histogram import Array
+from sod_jax.metrics.inputs import validate_mask
 from sod_jax.metrics.measures import ConfusionCounts, combine_precision_and_recall
 
 GAUSSIAN_RADIUS = 3
@@ -24,7 +25,11 @@ def distance_to_foreground(mask: np.ndarray) -> np.ndarray:
 
     Returns:
         Float32 distances [H, W] in pixels.
+
+    Raises:
+        TypeError: If `mask` is not bool.
     """
+    validate_mask(mask)
     return cv2.distanceTransform(np.logical_not(mask).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
 
 
