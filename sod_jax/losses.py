@@ -1,6 +1,7 @@
 """Losses on saliency logits. Each is pure, differentiable and a mean over pixels, then over images.
 
-`logits` and `mask` are float [B, H, W, 1] arrays of one shape, with the mask in 0..1.
+`logits` and `mask` are float [B, H, W, 1] arrays of one shape, with the mask in 0..1. Arrays are never broadcast:
+shapes that differ raise `SodError`.
 
 >>> mask = jnp.ones((1, 4, 4, 1))
 >>> round(float(cross_entropy(jnp.zeros_like(mask), mask)), 4)
@@ -38,11 +39,16 @@ SSIM_WINDOW_SIZE, SSIM_SIGMA, SSIM_C1, SSIM_C2 = 11, 1.5, 0.01**2, 0.03**2
 
 def cross_entropy(logits: jax.Array, mask: jax.Array | float) -> jax.Array:
     """Binary cross-entropy. `mask` may also be one label for all pixels."""
+    if jnp.ndim(mask):
+        _validate_same_shape(logits, mask=mask)
     return optax.sigmoid_binary_cross_entropy(logits, jnp.broadcast_to(mask, logits.shape)).mean()
 
 
 def iou_loss(logits: jax.Array, mask: jax.Array, weights: jax.Array | float = 1.0) -> jax.Array:
     """1 - (intersection + 1) / (union + 1) of the probabilities and the mask, with optional pixel `weights`."""
+    _validate_maps(logits, mask=mask)
+    if jnp.ndim(weights):
+        _validate_same_shape(logits, weights=weights)
     probabilities = jax.nn.sigmoid(logits)
     intersection = (weights * probabilities * mask).sum(PIXEL_AXES)
     union = (weights * (probabilities + mask - probabilities * mask)).sum(PIXEL_AXES)
@@ -51,6 +57,7 @@ def iou_loss(logits: jax.Array, mask: jax.Array, weights: jax.Array | float = 1.
 
 def dice_loss(logits: jax.Array, mask: jax.Array) -> jax.Array:
     """1 - (2 intersection + 1) / (predicted area + mask area + 1)."""
+    _validate_maps(logits, mask=mask)
     return optax.losses.binary_dice_loss(logits, mask, smooth=0.5).mean()
 
 
@@ -59,6 +66,7 @@ def structure_loss(logits: jax.Array, mask: jax.Array) -> jax.Array:
 
     The weight is 1 + 5 |local mean - mask|. The window's radius is H // 22, which is 16 at F3Net's 352 pixels.
     """
+    _validate_maps(logits, mask=mask)
     weights = 1 + 5 * jnp.abs(box_blur(mask, mask.shape[1] // 22) - mask)
     entropy = (weights * optax.sigmoid_binary_cross_entropy(logits, mask)).sum(PIXEL_AXES) / weights.sum(PIXEL_AXES)
     return entropy.mean() + iou_loss(logits, mask, weights)
@@ -66,6 +74,7 @@ def structure_loss(logits: jax.Array, mask: jax.Array) -> jax.Array:
 
 def ssim_loss(logits: jax.Array, mask: jax.Array) -> jax.Array:
     """1 - SSIM of the probabilities and the mask, as in BASNet: a zero-padded 11x11 Gaussian window of sigma 1.5."""
+    _validate_maps(logits, mask=mask)
     x, y = jax.nn.sigmoid(logits), mask
     mean_x, mean_y, mean_squares, mean_product = (_gaussian_blur(z) for z in (x, y, x * x + y * y, x * y))
     squared_means, covariance = mean_x**2 + mean_y**2, mean_product - mean_x * mean_y
@@ -85,11 +94,13 @@ def _gaussian_blur(x: jax.Array) -> jax.Array:
 
 def absolute_error(logits: jax.Array, mask: jax.Array) -> jax.Array:
     """The mean absolute difference of the probabilities and the mask. It moves probabilities towards 0 and 1."""
+    _validate_same_shape(logits, mask=mask)
     return jnp.abs(jax.nn.sigmoid(logits) - mask).mean()
 
 
 def depth_l1(logits: jax.Array, target: jax.Array) -> jax.Array:
     """The absolute error of sigmoid(logits) against relative depth, over the pixels where `target` is not NaN."""
+    _validate_maps(logits, target=target)
     is_valid = ~jnp.isnan(target)
     errors = jnp.abs(jax.nn.sigmoid(logits) - jnp.where(is_valid, target, 0)) * is_valid
     return jnp.mean(errors.sum(PIXEL_AXES) / jnp.maximum(is_valid.sum(PIXEL_AXES), 1))
@@ -139,8 +150,22 @@ def register_loss[F: LossFunction](name: str) -> Callable[[F], F]:
 
 def compute_registered_loss(name: str, logits: jax.Array, mask: jax.Array, **optional: jax.Array) -> jax.Array:
     """Calls a function of `LOSSES`, with those `optional` arguments that its signature names."""
+    _validate_maps(logits, mask=mask)
     parameters = inspect.signature(LOSSES[name]).parameters
     value = LOSSES[name](logits, mask, **{key: value for key, value in optional.items() if key in parameters})
     if not isinstance(value, jax.Array) or value.shape:
         raise SodError(f"The loss '{name}' must return a scalar: its mean over the batch.")
     return value
+
+
+def _validate_maps(logits: jax.Array, **arrays: jax.Array) -> None:
+    """Rejects `logits` that are not [B, H, W, 1], and `arrays` of another shape."""
+    if logits.ndim != 4 or logits.shape[3] != 1:
+        raise SodError(f"logits must have the shape [B, H, W, 1], not {logits.shape}.")
+    _validate_same_shape(logits, **arrays)
+
+
+def _validate_same_shape(logits: jax.Array, **arrays: jax.Array | float) -> None:
+    for name, array in arrays.items():
+        if jnp.shape(array) != logits.shape:
+            raise SodError(f"{name} must have the shape of logits, {logits.shape}, not {jnp.shape(array)}.")

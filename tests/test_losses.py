@@ -62,6 +62,33 @@ def test_depth_loss_weights_images_equally_whatever_their_holes():
     assert (gradient[np.isnan(target)] == 0).all()
 
 
+@pytest.mark.parametrize("function", [*losses.BUILT_IN_LOSSES.values(), losses.depth_l1])
+@pytest.mark.parametrize(
+    ("logits_shape", "mask_shape"),
+    [
+        ((1, 4, 4, 1), (1, 4, 4)),
+        ((4, 4, 4, 1), (4, 4, 4)),
+        ((4, 4, 4), (4, 4, 4, 1)),
+        ((2, 4, 4, 1), (1, 4, 4, 1)),
+        ((2, 4, 4, 1), (4, 4, 1)),
+        ((2, 4, 4, 1), (2, 4, 4, 3)),
+        ((2, 4, 4, 2), (2, 4, 4, 1)),
+        ((2, 4, 4, 1), (2, 8, 8, 1)),
+    ],
+)
+def test_shapes_that_differ_are_rejected(function, logits_shape, mask_shape):
+    with pytest.raises(SodError, match="must have the shape"):
+        function(np.zeros(logits_shape, np.float32), np.ones(mask_shape, np.float32))
+
+
+def test_pixel_weights_and_registered_losses_are_not_broadcast(restore_registries):
+    with pytest.raises(SodError, match=r"weights must have the shape of logits, \(1, 44, 44, 1\), not \(1, 44, 44\)"):
+        losses.iou_loss(LOGITS[:1], MASKS[:1], MASKS[:1, ..., 0])
+    losses.register_loss("product")(lambda logits, mask: jax.numpy.mean(logits * mask))
+    with pytest.raises(SodError, match="mask must have the shape"):
+        losses.compute_registered_loss("product", LOGITS[:1], MASKS[:1, ..., 0])
+
+
 def test_weighted_loss_needs_a_weight_for_every_term():
     assert losses.compute_weighted_loss({"a": 2.0, "b": 3.0}, {"a": 0.5, "b": 2.0}) == 7
     with pytest.raises(SodError, match="b, c"):
