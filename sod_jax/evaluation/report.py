@@ -55,11 +55,11 @@ class EvaluationReport:
     @functools.cached_property
     def comparisons(self) -> list[Comparison]:
         """The content of comparisons.csv: a named tuple per dataset, metric and method other than the reference."""
-        return [
-            comparison
-            for dataset, methods in self._groups.items()
-            for comparison in self._statistics[dataset].compare(self._select_reference(methods))
-        ]
+        comparisons = []
+        for dataset, methods in self._groups.items():
+            reference = self._select_reference(methods)
+            comparisons += self._statistics[dataset].compare(reference, is_selected_by_score=reference != self._against)
+        return comparisons
 
     def __repr__(self) -> str:
         lines = [

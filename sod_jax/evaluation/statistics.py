@@ -4,6 +4,7 @@ Resampling draws whole images with a fixed seed. Max F and max E select their th
 """
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -31,7 +32,8 @@ class Comparison(NamedTuple):
         difference: The score of `method` minus that of `against`.
         low: The lower bound of the difference's 95% interval.
         high: Its upper bound.
-        p_value: Two-sided, and Holm-corrected over the methods of this dataset and metric.
+        p_value: Two-sided, and Holm-corrected over the methods of this dataset and metric or, if the reference is
+            the best-scoring method, over all their pairs.
         test: "permutation" or, if either method has several runs, "welch".
     """
 
@@ -65,13 +67,18 @@ class DatasetStatistics:
             for name, score in results.scores.items()
         }
 
-    def compare(self, reference: str) -> list[Comparison]:
-        """Tests every other method against `reference`, in each metric that both have."""
+    def compare(self, reference: str, *, is_selected_by_score: bool = False) -> list[Comparison]:
+        """Tests every other method against `reference`, in each metric that both have.
+
+        If the reference `is_selected_by_score`, any pair of methods could have been tested, so all pairs count in
+        Holm's correction.
+        """
         pairs = (self._compare_pair(method, reference) for method in self._methods if method != reference)
         uncorrected, comparisons = [test for tests in pairs for test in tests], []
         for name in self._methods[reference].scores:
             tests = [test for test in uncorrected if test.metric == name]
-            p_values = apply_holm_correction([test.p_value for test in tests]).tolist()
+            test_count = math.comb(len(tests) + 1, 2) if is_selected_by_score else len(tests)
+            p_values = apply_holm_correction([test.p_value for test in tests], test_count).tolist()
             comparisons += [test._replace(p_value=p_value) for test, p_value in zip(tests, p_values, strict=True)]
         return comparisons
 
@@ -98,8 +105,7 @@ class DatasetStatistics:
         for name, shifts in _compute_weighted_means(self._swap_masks, columns).items():
             first_scores = METRICS[name].compute_score(first.column_means[name] - shifts)
             second_scores = METRICS[name].compute_score(second.column_means[name] + shifts)
-            is_as_large = np.abs(first_scores - second_scores) >= abs(differences[name]) - TIE_TOLERANCE
-            p_values[name] = float(1 + is_as_large.sum()) / (1 + RESAMPLE_COUNT)
+            p_values[name] = _compute_permutation_p_value(differences[name], first_scores - second_scores)
         return p_values
 
     def _run_welch_test(
@@ -107,12 +113,17 @@ class DatasetStatistics:
     ) -> tuple[Interval, float]:
         """Returns the t interval of `estimate` and the p-value against 0.
 
-        Its variance is that of the bootstrap `samples` over images, plus that of each mean over `run_scores`. The
-        degrees of freedom are Welch-Satterthwaite's.
+        Its variance is that of the bootstrap `samples` over images, plus that of each mean over `run_scores`. A method
+        with one run is given the other's seed variance. The degrees of freedom are Welch-Satterthwaite's.
         """
         from scipy.special import stdtr, stdtrit
 
-        terms = [(scores.var(ddof=1) / len(scores), len(scores) - 1) for scores in run_scores if len(scores) > 1]
+        single_run_count = sum(len(scores) == 1 for scores in run_scores)
+        terms = [
+            (scores.var(ddof=1) * (1 / len(scores) + single_run_count), len(scores) - 1)
+            for scores in run_scores
+            if len(scores) > 1
+        ]
         variances, degrees = np.transpose([*terms, (samples.var(), max(self._image_count - 1, 1))])
         variances += TIE_TOLERANCE**2
         standard_error, total_degrees = np.sqrt(variances.sum()), variances.sum() ** 2 / (variances**2 / degrees).sum()
@@ -139,11 +150,28 @@ class DatasetStatistics:
         return np.random.default_rng(0).integers(2, size=(RESAMPLE_COUNT, self._image_count), dtype=np.uint8)
 
 
-def apply_holm_correction(p_values: Sequence[float]) -> np.ndarray:
-    """Returns `p_values` adjusted by Holm's method, which controls the family-wise error rate."""
+def apply_holm_correction(p_values: Sequence[float], test_count: int | None = None) -> np.ndarray:
+    """Returns `p_values` adjusted by Holm's method, which controls the family-wise error rate.
+
+    `test_count` is the size of the family, if it also has tests that were not run. Those count as p = 1.
+    """
     order = np.argsort(p_values)
-    adjusted = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
+    adjusted = np.maximum.accumulate(np.take(p_values, order) * ((test_count or len(order)) - np.arange(len(order))))
     return np.minimum(adjusted, 1)[np.argsort(order)]
+
+
+def _compute_permutation_p_value(difference: float, permuted_differences: np.ndarray) -> float:
+    """Returns the fraction of `permuted_differences` whose magnitude is at least that of `difference`.
+
+    If there is none, Hoeffding's bound for sums with random signs extends the result below the resolution of
+    1 / `RESAMPLE_COUNT`. Without it, no difference could be significant in a family of more than 100 tests.
+    """
+    count = np.count_nonzero(np.abs(permuted_differences) >= abs(difference) - TIE_TOLERANCE)
+    p_value = float(1 + count) / (1 + RESAMPLE_COUNT)
+    if count:
+        return p_value
+    variance = np.mean(permuted_differences**2) + TIE_TOLERANCE**2
+    return min(p_value, 2 * math.exp(-(difference**2) / (2 * variance)))
 
 
 @functools.lru_cache(maxsize=1)

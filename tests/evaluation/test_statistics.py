@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
+from sod_jax.evaluation import EvaluationReport
 from sod_jax.evaluation.results import MethodResults, Result
 from sod_jax.evaluation.statistics import DatasetStatistics, apply_holm_correction
 
@@ -101,6 +102,46 @@ def test_the_seed_test_has_at_most_the_nominal_false_positive_rate(seed_deviatio
         scores = rng.normal(0.8, seed_deviation, (2, 3, 1)) + rng.normal(0, image_deviation, (2, 1, 40))
         rejection_count += compare_runs(*scores).p_value < 0.05
     assert 2 <= rejection_count <= 18
+
+
+def test_a_single_run_is_given_the_seed_variance_of_the_other_method():
+    """That is the pooled t-test, in which the single run adds no degree of freedom."""
+    a, b, image_offsets = np.array([0.80, 0.83, 0.81]), np.array([0.86]), np.linspace(-0.1, 0.1, 30)
+    actual = compare_runs(a[:, None] + image_offsets, b[:, None] + image_offsets)
+    expected = scipy.stats.ttest_ind(b, a)
+    assert (actual.low, actual.high, actual.p_value) == pytest.approx(
+        (*expected.confidence_interval(), expected.pvalue)
+    )
+
+
+def compare_methods(scores, against=None):
+    """Returns the p-values of a report on S [methods, images]."""
+    names = list(map(str, range(scores.shape[1])))
+    results = [Result(str(index), "set", names, {"s_measure": row}) for index, row in enumerate(scores)]
+    return [comparison.p_value for comparison in EvaluationReport(results, against=against).comparisons]
+
+
+@pytest.mark.slow
+def test_selecting_the_best_method_as_reference_keeps_the_nominal_false_positive_rate():
+    trials = np.random.default_rng(5).normal(0.8, 0.05, (200, 10, 30))
+    assert 2 <= sum(min(compare_methods(scores)) < 0.05 for scores in trials) <= 15
+
+
+def test_a_named_reference_is_corrected_for_fewer_tests_than_the_best_method():
+    scores = np.random.default_rng(6).normal([[0.85], [0.82], [0.82], [0.82]], 0.05, (4, 40))
+    assert min(compare_methods(scores)) == pytest.approx(min(compare_methods(scores, against="0")) * 6 / 3)
+
+
+def test_a_clear_difference_is_significant_among_many_methods():
+    scores = np.random.default_rng(7).normal(0.7, 0.05, (20, 100))
+    scores[0] += 0.1
+    assert max(compare_methods(scores)) < 0.001
+
+
+def test_p_values_below_the_resampling_resolution_are_at_least_the_exact_ones():
+    signs = np.repeat([1, -1], [80, 20])
+    actual = compare_runs([np.full(100, 0.5)], [0.5 + 0.1 * signs]).p_value
+    assert scipy.stats.binomtest(80, 100).pvalue <= actual < 1e-6
 
 
 def test_holm_correction():
