@@ -73,6 +73,12 @@ def score_model(
 
     def score_example(prediction: tuple[int, Mapping[str, np.ndarray]]) -> dict[str, dict[str, np.ndarray]]:
         index, logits = prediction
+        for name, values in logits.items():
+            if not np.isfinite(values).all():
+                raise SodError(
+                    f"The output '{name}' of {method or 'the model'} has NaN or infinite logits for the image "
+                    f"{dataset.names[index]} of {dataset.label}, so it cannot be scored."
+                )
         rows: dict[str, dict[str, np.ndarray]] = {name: {} for name in outputs}
         if dataset.has_field("mask"):
             record = dataset[index]

@@ -1,8 +1,7 @@
 """Preparing several models for one evaluation: loading them, selecting the datasets and opening each once."""
 
-import json
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sod_jax.data.dataset import Dataset
 from sod_jax.data.depth import DepthSettings
@@ -13,7 +12,8 @@ from sod_jax.data_builders import open_dataset_for_fields
 from sod_jax.errors import SodError
 from sod_jax.evaluation.costs import Cost
 from sod_jax.evaluation.evaluator import open_for_scoring, score_model
-from sod_jax.evaluation.naming import RunSource
+from sod_jax.evaluation.naming import Parts, Provenance, RunSource
+from sod_jax.evaluation.provenance import read_provenance
 from sod_jax.evaluation.results import Result
 from sod_jax.inference.cost import count_flops, count_parameters
 from sod_jax.inference.model_file import FILE_NAME
@@ -44,19 +44,23 @@ class ModelRun(NamedTuple):
 
 
 def load_model_runs(
-    named_models: Iterable[tuple[object, str | None]], *, dtype: str, size: int | None, side_outputs: bool
+    named_models: Sequence[tuple[object, str | None]], *, dtype: str, size: int | None, side_outputs: bool
 ) -> list[ModelRun]:
     """Loads each (model, name) unless it is a `Predictor`. A name replaces the one that is derived from the path."""
     runs = []
+    parts: Parts
     for model, name in named_models:
         if isinstance(model, Predictor):
-            predictor, source = model, RunSource((model.model.network,), (model.model.network,))
+            predictor, directory, parts = model, None, (model.model.network,)
         elif isinstance(model, str):
-            predictor, source = load(model, dtype=dtype, size=size), _describe_model_path(model)
+            predictor, (directory, parts) = load(model, dtype=dtype, size=size), _locate_model(model)
         else:
             raise SodError(f"Each item of models must be a path, a shipped model or a loaded model, not {model!r}.")
         outputs = ["saliency", *(_list_side_outputs(predictor.module) if side_outputs else ())]
-        runs.append(ModelRun(RunSource((name,), (name,)) if name else source, predictor, outputs))
+        # Reading the provenance traces the network, which a single model does not need.
+        provenance = read_provenance(predictor.model, predictor.module, directory) if named_models[1:] else Provenance()
+        parts = (name,) if name else parts
+        runs.append(ModelRun(RunSource(parts, parts[-1:], provenance), predictor, outputs))
     if side_outputs and all(len(run.outputs) == 1 for run in runs):
         raise SodError("side_outputs (--side-outputs) is set, but no model has side outputs.")
     return runs
@@ -99,13 +103,8 @@ def _list_side_outputs(module: Network) -> list[str]:
     return [name for name in module.outputs if name not in ("saliency", "depth") and not name.startswith("unmixed")]
 
 
-def _describe_model_path(model: str) -> RunSource:
+def _locate_model(model: str) -> tuple[Any, Parts]:
+    """Returns the path that is the workdir of `model` if it has one, and the components that name the model."""
     path = resolve_path(model)
     path = path.parent if path.name == FILE_NAME else path
-    parts = (*path.parent.parts, path.name.removesuffix(".safetensors"))
-    try:
-        config = json.loads((path / "config.json").read_text())
-        seed = config.pop("seed")
-    except OSError, ValueError, KeyError:  # Not a workdir, so only the path can identify its seed.
-        return RunSource(parts, parts[-1:])
-    return RunSource(parts, parts[-1:], json.dumps(config, sort_keys=True), seed)
+    return path, (*path.parent.parts, path.name.removesuffix(".safetensors"))

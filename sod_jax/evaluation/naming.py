@@ -1,17 +1,35 @@
 """Deriving method names from paths, and grouping the runs that differ only in seed."""
 
 import collections
+import itertools
 import os
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from sod_jax.errors import SodError, make_unknown_name_error
 
 SEED_PATTERN = re.compile(r"(?:^|[-_., ])seed[-_= ]?(\d+)(?=$|[-_., ])", re.IGNORECASE)
 RUN_NUMBER_PATTERN = re.compile(r"[-_./ ]*\d+$")
+DEFAULT_SEED = (0,)
 
 type Parts = tuple[str, ...]
+
+
+class Provenance(NamedTuple):
+    """What is recorded about a run's training. Saved maps have the defaults.
+
+    Attributes:
+        code: A digest of the network's variable shapes and computation.
+        settings: A digest of the config without the seed, the training data and the initial model.
+        seed: The seed in the config.
+        is_complete: Whether equal digests prove that runs differ at most in seed. If not, their paths must say so too.
+    """
+
+    code: str | None = None
+    settings: str | None = None
+    seed: int | None = None
+    is_complete: bool = False
 
 
 class RunSource(NamedTuple):
@@ -20,14 +38,19 @@ class RunSource(NamedTuple):
     Attributes:
         path: The components of its absolute path.
         name: The trailing components that name it, unless another method has the same.
-        config: For a workdir, its serialised config without the seed.
-        seed: For a workdir, the seed in its config.
+        provenance: What its files record about its training.
     """
 
     path: Parts
     name: Parts
-    config: str | None = None
-    seed: Hashable = None
+    provenance: Provenance = Provenance()
+
+    @property
+    def seed(self) -> tuple[int, ...]:
+        """The recorded seed or else those that the path names. It is empty if there are none."""
+        if self.provenance.seed is not None:
+            return (self.provenance.seed,)
+        return tuple(int(seed) for part in self.path for seed in SEED_PATTERN.findall(part))
 
 
 class RunName(NamedTuple):
@@ -50,6 +73,7 @@ def name_runs(sources: Sequence[RunSource], names: Sequence[str] | Mapping[str, 
         renamed[new_names.get(method, method)] += indices_by_method[method]
     run_names: dict[int, RunName] = {}
     for method, indices in renamed.items():
+        _validate_seed_runs(method, [sources[index] for index in indices])
         paths = [sources[index].path for index in indices]
         runs = deduplicate_labels(_select_distinct_parts(paths)) if len(paths) > 1 else [""]
         run_names |= {index: RunName(method, run) for index, run in zip(indices, runs, strict=True)}
@@ -68,18 +92,40 @@ def strip_seeds(parts: Parts) -> Parts:
 
 
 def _group_by_seed(sources: Sequence[RunSource]) -> list[list[int]]:
-    """Groups the indices of `sources` whose paths or, if those name no seed, whose configs differ only in seed."""
-    candidates = collections.defaultdict(list)
-    for index, source in enumerate(sources):
-        path_seeds = tuple(seed for part in source.path for seed in SEED_PATTERN.findall(part))
-        path = strip_seeds(source.path) if path_seeds or source.config is None else None
-        candidates[path, source.config].append((index, path_seeds or source.seed))
-    groups = []
-    for members in candidates.values():
-        indices, seeds = zip(*members, strict=True)
-        has_distinct_seeds = None not in seeds and len(set(seeds)) == len(seeds)
-        groups += [list(indices)] if has_distinct_seeds else [[index] for index in indices]
-    return sorted(groups)
+    """Groups the indices of `sources` that differ only in seed. No group has a seed twice."""
+
+    def is_seed_pair(first: RunSource, second: RunSource) -> bool:
+        has_same_setup = first.provenance._replace(seed=None) == second.provenance._replace(seed=None)
+        return has_same_setup and (first.seed or DEFAULT_SEED) != (second.seed or DEFAULT_SEED)
+
+    def merge_groups(groups: list[list[int]], is_match: Callable[[RunSource, RunSource], bool]) -> list[list[int]]:
+        merged: list[list[int]] = []
+        for group in groups:
+            for target in merged:
+                pairs = [(sources[i], sources[j]) for i in target for j in group]
+                if all(is_seed_pair(*pair) and is_match(*pair) for pair in pairs):
+                    target += group
+                    break
+            else:
+                merged.append(list(group))
+        return merged
+
+    # Known seeds and matching paths come first, so that no duplicate displaces `a_seed0` from the group of `a_seed1`.
+    groups = [[index] for index in sorted(range(len(sources)), key=lambda index: not sources[index].seed)]
+    groups = merge_groups(groups, lambda a, b: a.path != b.path and strip_seeds(a.path) == strip_seeds(b.path))
+    return sorted(map(sorted, merge_groups(groups, lambda a, _: a.provenance.is_complete)))
+
+
+def _validate_seed_runs(method: str, sources: Sequence[RunSource]) -> None:
+    """Rejects runs that `names` joins, although they are known not to be seeds of one method."""
+    for first, second in itertools.combinations(sources, 2):
+        has_same_seed = first.seed and first.seed == second.seed
+        if has_same_seed or len({first.provenance.code, second.provenance.code} - {None}) > 1:
+            labels = " and ".join(_select_distinct_parts([first.path, second.path]))
+            cause = f"both have seed {first.seed[-1]}" if has_same_seed else "their networks or losses differ"
+            raise SodError(
+                f"names (--names) makes {labels} seeds of the method '{method}', but {cause}. Name them separately."
+            )
 
 
 def _name_groups(groups: Sequence[Sequence[RunSource]]) -> list[str]:
@@ -100,10 +146,11 @@ def _name_groups(groups: Sequence[Sequence[RunSource]]) -> list[str]:
 
 def _get_common_path(group: Sequence[RunSource]) -> Parts:
     """Returns the path of `group` without seeds or run numbers or, if there is no such path, the joined run names."""
-    paths = {strip_seeds(source.path) or source.path for source in group}
-    if len(paths) > 1:
-        paths = {tuple(RUN_NUMBER_PATTERN.sub("", "/".join(path)).split("/")) for path in paths}
-    return paths.pop() if len(paths) == 1 else ("+".join(_select_distinct_parts([source.path for source in group])),)
+    paths = list(dict.fromkeys(strip_seeds(source.path) or source.path for source in group))
+    stems = {tuple(RUN_NUMBER_PATTERN.sub("", "/".join(path)).split("/")) for path in paths}
+    if len(paths) == 1:
+        return paths[0]
+    return stems.pop() if len(stems) == 1 else ("+".join(_select_distinct_parts(paths)),)
 
 
 def _select_distinct_parts(paths: Sequence[Parts]) -> list[str]:
