@@ -17,7 +17,7 @@ from sod_jax.evaluation.report import OUTPUT_FILENAMES, EvaluationReport
 from sod_jax.evaluation.results import Result, get_output_method_name
 from sod_jax.evaluation.saved_maps import score_saved_maps
 from sod_jax.io.arguments import PathLike, validate_flags
-from sod_jax.io.output_checks import OutputWriter
+from sod_jax.io.output_checks import OutputWriter, find_own_outputs
 from sod_jax.io.storage import is_bucket_path
 
 if TYPE_CHECKING:
@@ -58,12 +58,14 @@ def evaluate(
         data: The datasets: directories, zips or `NAME:split`. By default, the union of the models' test sets.
         predictions: Directories of saved maps: `DIR/<method>/<dataset>/`, or less nested.
         ground_truth: Instead of `data`, a directory of masks: `DIR/<dataset>/`, or one dataset.
-        output_directory: Where the tables, figures and report are written. By default nothing is written.
+        output_directory: Where the tables, figures and report are written, in place of those of an earlier
+            evaluation. By default nothing is written.
         overwrite: Whether to replace files in `output_directory` that sod-jax did not write.
         metrics: Metric names, "default" or "all", as a list or separated by commas. No others are computed.
         names: The methods that come first in tables, each optionally as "OLD=NEW", or a mapping of old to new names.
-            Methods that get the same name are treated as seeds of one method.
-        against: The reference method of the paired tests. By default it is the best by S on each dataset.
+            Methods that get the same name are treated as seeds of one method, unless they cannot be, which is an error.
+        against: The reference method of the paired tests. By default it is the best by S on each dataset, and the
+            p-values are corrected for that selection.
         examples: The images of the qualitative figure, as NAME or DATASET/NAME. By default, where methods differ most.
         common: Whether to score only the images that every method has a map for.
         side_outputs: Whether to score the models' side outputs too, as `<method>/<output>`.
@@ -130,7 +132,10 @@ def evaluate(
         )
         if output_paths and not (model_runs and _get_process_index()):
             table_metrics = resolve_metrics(metric_names, dict.fromkeys(METRIC_GROUPS, HEADLINE_METRICS))
-            for name, content in report.render_files(table_metrics=table_metrics, examples=figure_examples).items():
+            contents = report.render_files(table_metrics=table_metrics, examples=figure_examples)
+            for stale_path in find_own_outputs(path for name, path in output_paths.items() if name not in contents):
+                stale_path.unlink()
+            for name, content in contents.items():
                 writer.write(output_paths[name], content)
     return report
 
