@@ -1,12 +1,18 @@
 # Every target sets up what it needs. PYTHON=... and VENV=... choose another interpreter and environment.
 VENV ?= .venv
-PYTHON ?= python$(shell cat .python-version)
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= python$(PYTHON_VERSION)
 BIN := $(abspath $(VENV))/bin
 # PyTorch, Transformers and PySODMetrics, which the tests compare against. A separate environment keeps
 # the package from using them.
 REFERENCE := .venv-reference
+# It runs the interpreter, as a version manager's shim can exist without one.
+REQUIRE_PYTHON = "$(PYTHON)" -c '' 2>/dev/null || { \
+	echo "$(PYTHON) was not found. Install Python $(PYTHON_VERSION), for example with 'uv python install $(PYTHON_VERSION)'," \
+	"which needs no root (https://docs.astral.sh/uv/), or from https://www.python.org/downloads/." \
+	"If it is not on PATH, run 'make PYTHON=/path/to/python$(PYTHON_VERSION) $(MAKECMDGOALS)'." >&2; exit 1; }
 
-.PHONY: install reference backbone demo docs test test-fast lint check-wheel
+.PHONY: install reference backbone demo docs test test-fast test-latex lint check-wheel
 
 install: $(VENV)/.installed
 reference: $(REFERENCE)/.installed
@@ -19,13 +25,18 @@ backbone: install
 	"$(BIN)/python" -c 'from sod_jax.inference import model_file, shipped; list(map(model_file.load_model, shipped.SHIPPED))'
 
 check-wheel:
+	@$(REQUIRE_PYTHON)
 	scripts/check-install wheel "$(PYTHON)"
 
 test: $(VENV)/.tools reference backbone
 	"$(BIN)/pytest" -n 2 --dist loadfile
 
 test-fast: $(VENV)/.tools
-	"$(BIN)/pytest" -n 2 --dist loadfile -m "not (reference or pretrained or multiprocess or slow)"
+	"$(BIN)/pytest" -n 2 --dist loadfile -m "not (reference or pretrained or multiprocess or slow or latex)"
+
+# It needs pdflatex, booktabs and graphicx: on Debian, texlive-latex-base and texlive-latex-recommended.
+test-latex: $(VENV)/.tools
+	"$(BIN)/pytest" -m latex tests/evaluation
 
 docs: install
 	"$(BIN)/python" scripts/generate_api_reference.py > docs/api.md
@@ -40,6 +51,7 @@ lint: $(VENV)/.tools
 	cd build/lint && "$(BIN)/lint-imports" ../../pyproject.toml --no-cache
 
 $(VENV)/.installed: setup.py
+	@test -x "$(BIN)/pip" || $(REQUIRE_PYTHON)
 	test -x "$(BIN)/pip" || "$(PYTHON)" -m venv $(VENV)
 	"$(BIN)/pip" install --quiet --editable .
 	touch $@
@@ -49,6 +61,7 @@ $(VENV)/.tools: $(VENV)/.installed
 	touch $@
 
 $(REFERENCE)/.installed: tests/reference/requirements.txt .python-version
+	@$(REQUIRE_PYTHON)
 	"$(PYTHON)" -m venv --clear $(REFERENCE)
 	$(REFERENCE)/bin/pip install --quiet --no-compile --requirement $<
 	$(REFERENCE)/bin/pip install --quiet --no-deps pysodmetrics==1.6.2 openvino==2026.5.1

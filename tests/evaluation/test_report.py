@@ -4,7 +4,6 @@ import csv
 import json
 import re
 import shutil
-import subprocess
 
 import cv2
 import numpy as np
@@ -38,15 +37,6 @@ def read_scores(directory):
 
 def read_csv(path):
     return list(csv.DictReader(path.read_text().splitlines()))
-
-
-def compile_latex(path):
-    """Returns the page count, after checking that nothing extends beyond the page's text area."""
-    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", path.name]
-    process = subprocess.run(command, cwd=path.parent, capture_output=True, text=True, errors="replace", timeout=120)
-    assert process.returncode == 0, process.stdout
-    assert not re.search("Overfull|too large", process.stdout), process.stdout
-    return int(re.search(r"\((\d+) pages?,", process.stdout)[1])
 
 
 def test_dataset_scores_match_pysodmetrics(maps, output_directory, reference):
@@ -190,6 +180,19 @@ def test_a_foreign_file_is_replaced_only_with_overwrite(maps, tmp_path):
     assert "tabular" in (tmp_path / "table.tex").read_text()
 
 
+@pytest.mark.slow
+def test_a_second_evaluation_leaves_only_its_own_and_the_users_files(maps, output_directory, tmp_path):
+    reused, fresh = shutil.copytree(output_directory, tmp_path / "reused"), tmp_path / "fresh"
+    (reused / "f_curves.pdf").write_text("The author's own figure.")
+    arguments = "evaluate", "--pred", maps / "pred/good", "--gt", maps / "gt/mine", "--metrics=mae", "--overwrite"
+    for directory in (reused, fresh):
+        run_command(*arguments, "--out", directory)
+    actual, expected = ({path.name for path in directory.iterdir()} for directory in (reused, fresh))
+    assert actual == expected | {"stdout", "f_curves.pdf"}
+    assert (reused / "f_curves.pdf").read_text() == "The author's own figure."
+    assert read_scores(reused) == read_scores(fresh)
+
+
 def make_results(scores_by_method, datasets=("set",), key="s_measure"):
     return [
         Result(method, dataset, list(map(str, range(len(scores)))), {key: np.array(scores)})
@@ -211,23 +214,16 @@ def test_the_wide_table_marks_the_top_three(metric, expected):
     assert re.findall(r"^[a-d] & (.*) \\\\$", source, re.MULTILINE) == expected
 
 
-@pytest.mark.multiprocess
-def test_the_wide_table_shows_costs_and_compiles_alone(output_directory, tmp_path):
-    path = shutil.copy(output_directory / "table_wide.tex", tmp_path / "table_wide.tex")
-    assert "\ngood & 49.8 & 312.5 & " in path.read_text()
-    assert compile_latex(path) == 1
+def test_the_wide_table_shows_costs(output_directory):
+    assert "\ngood & 49.8 & 312.5 & " in (output_directory / "table_wide.tex").read_text()
 
 
-@pytest.mark.multiprocess
 @pytest.mark.parametrize(("method_count", "dataset_count"), [(12, 7), (1, 1), (70, 3)])
-def test_the_wide_table_fits_a_page_of_another_document(method_count, dataset_count, tmp_path):
+def test_the_wide_table_has_every_score(method_count, dataset_count):
     methods = [f"method_{index}" for index in range(method_count)]
     results = make_results({method: [0.5] for method in methods}, [f"set {index}" for index in range(dataset_count)])
     source = wide_table.format_wide_table(make_table(group_results(results)).rows, methods, HEADLINE_METRICS, {})
-    (tmp_path / "wide.tex").write_text(source)
-    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}"
-    (tmp_path / "paper.tex").write_text(preamble + r"\begin{document}\input{wide}\clearpage Text.\end{document}")
-    assert compile_latex(tmp_path / "paper.tex") == 2
+    assert source.count("0.500") == method_count * dataset_count
 
 
 @pytest.mark.parametrize(
