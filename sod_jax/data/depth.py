@@ -209,13 +209,23 @@ class Depth:
         return normalize_by_percentiles(self.values if self.kind == "near-bright" else -self.values)
 
     def to_metres(self) -> np.ndarray:
-        """Returns distances. Relative depth is taken as disparity that runs from 10 m to 1.25 m."""
+        """Returns distances. Relative depth is taken as disparity that runs from 10 m to 1.25 m.
+
+        Raises:
+            SodError: If no scale was stated, and the values contradict the default unit.
+        """
         if self.kind != "metric":
             return 1 / (0.1 + 0.7 * self.to_relative_depth())
         if self.scale is None:
             raise SodError(
                 f"{self.name} holds values around {np.nanmedian(self.values):g}, which is implausible in the default "
                 f"unit (integers: millimetres; floats: metres). {SCALE_HINT} Otherwise set depth_kind (--depth-kind)."
+            )
+        if self.has_suspect_scale:
+            raise SodError(
+                f"{self.name} is probably in another unit than the default, {self.unit_description}. TUM has 5000 "
+                "units per metre and SUN RGB-D 8000. Set depth_scale (--depth-scale) to its units per metre, or to "
+                f"{self.scale:g} if the default is right. For one dataset, append ::scale=UNITS to its name."
             )
         return self.values / np.float32(self.scale)
 

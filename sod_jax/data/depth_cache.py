@@ -12,7 +12,7 @@ from sod_jax.runtime.parallel import ordered_map
 from sod_jax.runtime.progress import make_progress_bar
 
 # Increment this when the same stored depth gives other network inputs or targets.
-DEPTH_CACHE_VERSION = 2
+DEPTH_CACHE_VERSION = 3
 
 
 def load_or_compute_rows(

@@ -2,11 +2,14 @@
 
 import numpy as np
 
+from sod_jax.data.camera import get_default_intrinsics
+
 # Sensors mark "no reading" with the maximum of uint8, int16, float16, uint16 (also converted to metres) or 24 bits.
 TYPE_MAXIMA = np.float32([255, 32767, 65504, 65535, 65.535, 2**24 - 1])
 MIN_HUGE_MARKER = 1e9  # Renderers write 1e10, or the maximum of a 32-bit type.
 MIN_FAR_PLANE_METRES = 999
 MAX_MEDIAN_METRES = 100
+MAX_HHA_HEIGHT_METRES = 2.55
 MILLIMETRES_PER_METRE = 1000.0
 
 
@@ -92,16 +95,22 @@ def get_plausible_scale(distances: np.ndarray, dtype: np.dtype) -> float | None:
 
 
 def suggests_finer_unit(distances: np.ndarray, scale: float) -> bool:
-    """Returns whether the values look like those of a unit finer than 1 / `scale` metres.
-
-    Saturated height alone does not show that: it occurs in one of twenty NLPR frames, which are in millimetres.
-    """
+    """Returns whether the values look like those of a unit finer than 1 / `scale` metres."""
     sample = distances.ravel()[::7]
     sample = sample[sample > 0]
     if len(np.unique(sample[:: max(1, len(sample) // 1000)])) <= 16:
         return False
     near, far = np.percentile(sample, (1, 90)) / scale
     # TUM stores millimetres times 5, and SUN RGB-D times 8. Their sensors measure from 0.4 m, which then reads as 2 m.
-    is_multiple = any(np.mean(sample % factor == 0) > 0.9 for factor in (5, 8))
-    # A scene that extends in depth, unlike a distant wall, normally starts within a few metres of the camera.
-    return bool((is_multiple and near > 2) or (near > 5.5 and far > 1.2 * near))
+    if near > 2 and far > 4 and any(np.mean(sample % factor == 0) > 0.9 for factor in (5, 8)):
+        return True
+    # A scene that extends in depth, unlike a distant wall, normally starts within a few metres of the camera. A road
+    # may not, but most of its points are low.
+    return bool(near > 5.5 and far > 1.2 * near and _get_high_fraction(distances / scale) > 1 / 3)
+
+
+def _get_high_fraction(metres: np.ndarray) -> float:
+    """Returns the fraction of points above HHA's range of heights, for a level camera with the default intrinsics."""
+    _, fy, _, cy = get_default_intrinsics(*metres.shape)
+    heights = ((cy - np.arange(1, len(metres) + 1))[:, None] / fy * metres)[metres > 0]
+    return float(np.mean(heights > np.percentile(heights, 0.5) + MAX_HHA_HEIGHT_METRES))

@@ -7,14 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from sod_jax.data.camera import get_default_intrinsics
-from sod_jax.data.depth import SCALE_HINT, Depth, fill_holes, normalize_by_percentiles
-from sod_jax.errors import SodError
+from sod_jax.data.depth import Depth, fill_holes, normalize_by_percentiles
 
 GRAVITY_ROUNDS = np.radians([45] * 5 + [15] * 5).astype(np.float32)
 PADDING = 160  # Sizes are rounded up to a multiple, which bounds the number of compilations.
 MAX_OUTLIER_FRACTION = 0.005  # Of the measured pixels, at most this many can be outliers below the floor.
 MAX_FLOOR_GAP_CENTIMETRES = 3
-MAX_SATURATED_FRACTION = 1 / 3  # Of the height channel, for a map whose unit is suspect.
 
 type Vectors = tuple[jax.Array, ...]  # Three [H, W] components.
 
@@ -27,7 +25,7 @@ def encode(depth: Depth, *, stretched: bool = False) -> np.ndarray:
         stretched: Scales disparity to the map's own range. Gupta's channel saturates nearer than 122 cm.
 
     Raises:
-        SodError: If the unit of the distances is unknown, or the default unit is implausible.
+        SodError: If the default unit of the distances is implausible, or the intrinsics cannot be the map's.
     """
     depth.validate_for_image(depth.values.shape)
     centimetres = 100 * depth.to_metres()
@@ -37,12 +35,6 @@ def encode(depth: Depth, *, stretched: bool = False) -> np.ndarray:
     padding = (0, -height % PADDING), (0, -width % PADDING)
     image = np.array(hha(np.pad(filled, padding)[None], np.pad(valid, padding)[None], intrinsics[None]))
     image = image[0, :height, :width]
-    saturated_fraction = np.mean(image[valid, 1] == 255) if depth.has_suspect_scale else 0
-    if saturated_fraction > MAX_SATURATED_FRACTION:
-        raise SodError(
-            f"{depth.name} is probably in another unit: read as {depth.unit_description}, it saturates "
-            f"{saturated_fraction:.0%} of HHA's height. TUM has 5000 units per metre and SUN RGB-D 8000. {SCALE_HINT}"
-        )
     if stretched:
         image[..., 0] = np.rint(255 * normalize_by_percentiles(1 / filled))
     return image

@@ -144,7 +144,7 @@ class Prediction:
             One dict per object. It has "distance" and "centroid" if the object has metric depth readings.
 
         Raises:
-            SodError: If `depth` cannot be read, or its unit is implausible.
+            SodError: If `depth` cannot be read, its unit is implausible, or `intrinsics` cannot be the image's.
         """
         measured = self._resolve_depth(depth, depth_kind, depth_scale, intrinsics)
         metric = measured if measured and measured.kind == "metric" else None
@@ -161,7 +161,7 @@ class Prediction:
         """Returns the coloured points of all objects. The arguments are those of `objects`.
 
         Raises:
-            SodError: If there is no metric depth.
+            SodError: If there is no metric depth, or as in `objects`.
         """
         measured = self._resolve_depth(depth, depth_kind, depth_scale, intrinsics)
         if measured is None:

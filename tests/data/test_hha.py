@@ -115,7 +115,7 @@ def test_a_finer_unit_needs_its_scale(convert):
 def test_saturated_height_is_accepted_outdoors_or_with_a_stated_scale(room, scale):
     raw = np.round(10 * render_room(**room)[0][:100]).astype(np.uint16)
     actual = hha.encode(read_depth(raw, DepthSettings(scale=scale, intrinsics=CAMERA)))
-    assert np.mean(actual[..., 1] == 255) > hha.MAX_SATURATED_FRACTION
+    assert np.mean(actual[..., 1] == 255) > 1 / 3
 
 
 def test_the_command_writes_hha(tmp_path):
