@@ -112,7 +112,7 @@ class FolderBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
             reader_version=READER_VERSION,
             fingerprint=fingerprint,
             origin=manifest.split_source,
-            unlisted=manifest.unlisted_count,
+            unlisted=len(manifest.unlisted_names),
             splits={split: _make_split_metadata(examples) for split, examples in self._metadata.items()},
         )
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 
 from sod_jax.data.depth import DepthSettings
-from sod_jax.data.discovery import ExampleFiles, find_examples
+from sod_jax.data.discovery import ExampleFiles, find_examples, validate_complete
 from sod_jax.data.roles import ROLES
 from sod_jax.data.spec import DataSpec
 from sod_jax.data.split_lists import split_by_lists
@@ -32,13 +32,13 @@ class BuildManifest:
         splits: The examples of each split.
         depth_settings: The settings of each example, by the path of its image.
         split_source: Where the splits come from, for the summary.
-        unlisted_count: The number of the source's images that no list file names.
+        unlisted_names: The source's images that no list file names.
     """
 
     splits: Splits
     depth_settings: Mapping[str, DepthSettings]
     split_source: str
-    unlisted_count: int
+    unlisted_names: Sequence[str]
 
     def get_depth_settings(self, example: ExampleFiles) -> DepthSettings:
         return self.depth_settings[str(example.files["image"])]
@@ -80,7 +80,7 @@ def make_manifest(
     examples: list[ExampleFiles] = []
     depth_settings: dict[str, DepthSettings] = {}
     for source in sources:
-        source_examples = find_examples(source.location, source.directories, roles)
+        source_examples = find_examples(source.location, source.directories, roles, allow_missing=bool(list_files))
         examples += source_examples
         depth_settings |= {str(example.files["image"]): source.depth for example in source_examples}
     splits = split_by_lists(examples, list_files) if list_files else split_by_directory(examples, default_split)
@@ -96,8 +96,10 @@ def make_manifest(
         split_source += f"; the {RANDOM_SPLIT_PREFIX}* splits were drawn with seed {seed}"
         split_source += " and are not the authors' own lists"
     for members in splits.values():
+        validate_complete(members)
         validate_distinct_names(members)
-    return BuildManifest(splits, depth_settings, split_source, len(examples) - len(listed_ids))
+    unlisted_names = [example.name for example in examples if id(example) not in listed_ids]
+    return BuildManifest(splits, depth_settings, split_source, unlisted_names)
 
 
 def _has_example(splits: Splits, split: str, name: str) -> bool:

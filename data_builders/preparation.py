@@ -111,7 +111,7 @@ def prepare(
     contact_sheet = directory / "contact_sheet.png"
     write_atomically(contact_sheet, encode_png(make_contact_sheet(directory, metadata)))
     split_sizes = {split: len(examples) for split, examples in manifest.splits.items()}
-    summary = format_summary(name, metadata, builder_class.EXPECTED_COUNTS)
+    summary = format_summary(name, metadata, builder_class.EXPECTED_COUNTS, manifest.unlisted_names)
     return PreparedDataset(name, directory, split_sizes, summary, contact_sheet)
 
 

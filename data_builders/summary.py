@@ -1,6 +1,6 @@
 """What `prepare` reports: a summary in text, and a contact sheet."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,14 @@ from sod_jax.io.thumbnails import make_thumbnail_grid
 EXAMPLES_PER_SPLIT = 8
 
 
-def format_summary(name: str, metadata: Mapping[str, Any], expected_counts: Mapping[str, int]) -> str:
+def format_summary(
+    name: str, metadata: Mapping[str, Any], expected_counts: Mapping[str, int], unlisted_names: Sequence[str]
+) -> str:
     """Returns each split's counts beside `expected_counts`, its empty masks, and its depth's statistics."""
     rows, notes = [], [f"Splits come from {metadata['origin']}."]
-    if metadata["unlisted"]:
-        notes.append(f"{metadata['unlisted']} images of the source are in no list, and were left out.")
+    if unlisted_names:
+        names = format_list(unlisted_names)
+        notes.append(f"{len(unlisted_names)} images of the source are in no list, and were left out: {names}.")
     for split, split_metadata in metadata["splits"].items():
         counts = split_metadata["roles"]
         expected = expected_counts.get(split, expected_counts.get("") if split in ("test", UNSPLIT) else None)

@@ -2,21 +2,38 @@
 
 import collections
 import dataclasses
+import logging
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from sod_jax.data.pairing import get_stem_role, index_by_stem, match_by_stem
-from sod_jax.data.roles import DIRECTORY_ROLE_WORDS, OPTION_OF_ROLE, ROLES, SPLIT_WORDS, find_keyword
+from sod_jax.data import omissions
+from sod_jax.data.layout import (
+    FileSet,
+    Parts,
+    assign_roles,
+    matches_setting,
+    select_readable_files,
+    separate_companions,
+)
+from sod_jax.data.pairing import index_by_stem, match_by_stem
+from sod_jax.data.roles import (
+    DIRECTORY_ROLE_WORDS,
+    OPTION_OF_ROLE,
+    ROLES,
+    SPLIT_WORDS,
+    find_keyword,
+    get_directory_role,
+    is_registered_to_image,
+    strip_split_word,
+)
 from sod_jax.errors import SodError, format_list
-from sod_jax.io.files import ARRAY_SUFFIXES, File, list_files
+from sod_jax.io.files import VIDEO_SUFFIXES, File, is_image_file, list_files, list_source
 from sod_jax.io.storage import as_path, resolve_path
 
-# Where several directories have one role, such as NLPR's `rawDepth` and `smoothedDepth`, these names take precedence.
-PREFERRED_NAMES = {"depth", "depths", "smootheddepth", "gt", "mask", "masks", "rgb", "images", "allfocusimages"}
-# The role of a directory whose name suggests a role for which the user has named another directory.
-IGNORED_ROLE = "ignored"
+log = logging.getLogger(__name__)
 
-type Groups = dict[tuple[tuple[str, ...], str | None], dict[str, dict[str, list[File]]]]
+# NLPR and COD10K are published with two directories of one role. Their benchmarks use the second.
+SUPERSEDED_NAMES = {"rawdepth": "smootheddepth", "gtinstance": "gtobject"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,17 +45,14 @@ class ExampleFiles:
         files: The files by role.
         split: The split that the names of its directories give, if any.
         parent_path: Its directories below the source, without the one that gives the role.
+        missing_roles: The roles whose directories have no file for this image.
     """
 
     name: str
     files: Mapping[str, File]
     split: str | None = None
     parent_path: tuple[str, ...] = ()
-
-
-def get_directory_role(name: str) -> str | None:
-    """Returns the role that a directory's name gives, if any."""
-    return find_keyword([name], DIRECTORY_ROLE_WORDS)
+    missing_roles: tuple[str, ...] = ()
 
 
 def get_dataset_label(source: str) -> str:
@@ -49,135 +63,168 @@ def get_dataset_label(source: str) -> str:
     return f"{path.parent.name}/{path.name}" if is_split else path.name.removesuffix(".zip")
 
 
-def find_examples(source: str, directories: Mapping[str, str], roles: Collection[str] = ROLES) -> list[ExampleFiles]:
-    """Returns the examples in a directory or a zip, sorted by name.
+def find_examples(
+    source: str, directories: Mapping[str, str], roles: Collection[str] = ROLES, *, allow_missing: bool = False
+) -> list[ExampleFiles]:
+    """Returns the examples in a directory or a zip, sorted by name, and logs the files that none of them has.
 
     Args:
         source: The directory or zip.
         directories: By role, the subdirectory whose name does not give that role. A name with a slash is a path to
             a directory anywhere, and an empty name leaves the role out.
-        roles: The roles to pair. Other files are ignored.
+        roles: The roles to pair. The files of other roles are ignored.
+        allow_missing: Whether the caller runs `validate_complete`, on the examples that it selects.
 
     Raises:
-        SodError: If no images are found, or files cannot be paired.
+        SodError: If no images are found, files cannot be paired, or a directory that is not read may hold the masks.
     """
-
-    def keep_alias(link_name: str, target_name: str) -> bool:
-        """Keeps a symbolic link such as `RGB -> photos` or `val -> test`, whose name adds a role or a split."""
-        return link_name in directories.values() or any(
-            find_keyword([link_name], words) not in (None, find_keyword([target_name], words))
-            for words in (DIRECTORY_ROLE_WORDS, SPLIT_WORDS)
-        )
-
-    files = list_files(source, recursive=True, arrays=True, keep_alias=keep_alias)
-    groups = _group_files(files, directories)
-    has_training_directory = any(parent_path and split == "train" for parent_path, split in groups)
-    examples = []
-    for (parent_path, split), candidates in groups.items():
-        if "image" in candidates:
-            files_by_role = {
-                role: index_by_stem(_choose_directory(source, role, candidates[role]))
-                for role in candidates
-                if role in roles
-            }
-            prefix = "".join(f"{part}/" for part in parent_path) if len(groups) > 1 else ""
-            if not split and not (parent_path and has_training_directory):
-                split = find_keyword([as_path(source).stem], SPLIT_WORDS)
-            paired = _pair_files(files_by_role)
-            examples += [ExampleFiles(prefix + stem, paired[stem], split, parent_path) for stem in paired]
+    roles = [role for role in ROLES if role == "image" or (role in roles and directories.get(role) != "")]
+    files_by_path = _list_directories(source, directories)
+    path_sets = {
+        role: _take_directory(source, role, setting, files_by_path)
+        for role, setting in directories.items()
+        if role in roles and ("/" in setting or setting == ".")
+    }
+    all_sets = assign_roles(files_by_path, directories) + ([path_sets.pop("image")] if "image" in path_sets else [])
+    file_sets = [subset for item in all_sets for subset in separate_companions(item) if subset.role in (None, *roles)]
+    groups = _choose_sets(source, [item for item in file_sets if item.role not in path_sets], "image" in directories)
+    examples = _pair_groups(source, groups)
     if not examples:
         raise SodError(
             f"Found no directory of images in {source}. The directories with image files are: "
-            f"{_format_directories(files)}. Name them, as in {source}::images=NAME::depth=NAME::masks=NAME."
+            f"{omissions.format_directories(all_sets)}. Name them, as in {source}::images=NAME::masks=NAME. Add "
+            "::depth=NAME if there are depth maps."
         )
-    for role, directory in directories.items():
-        if role in roles and "/" in directory:
-            examples = _add_external_files(examples, role, as_path(source) / directory)
-        elif role in roles and directory and not any(role in example.files for example in examples):
+    for role, file_set in path_sets.items():  # Such a directory may also serve other datasets.
+        examples, unmatched = _add_files(examples, role, _index_files(source, file_set.files, role))
+        omissions.log_unused_files(directories[role], unmatched, "match no image")
+
+    used_sets = [file_set for group in groups for file_set in group.values()]
+    named_roles = {*path_sets, *(file_set.role for file_set in used_sets if file_set.is_named)}
+    for role in roles:
+        if role in directories and role not in named_roles:
             raise SodError(
-                f"{source} has no directory '{directory}' with image files. It has: {_format_directories(files)}."
+                f"{source} has no directory '{directories[role]}' with image files beside its images. It has: "
+                f"{omissions.format_directories(all_sets)}. For one elsewhere, give its path, as in "
+                f"::{OPTION_OF_ROLE[role]}=./PATH."
             )
+    used_ids, image_sets = set(map(id, used_sets)), [group["image"] for group in groups]
+    unused_sets = [file_set for file_set in file_sets if id(file_set) not in used_ids]
+    if "mask" in roles and not any("mask" in (*example.files, *example.missing_roles) for example in examples):
+        omissions.reject_possible_masks(source, unused_sets, image_sets)
+    omissions.report_unused_sets(source, unused_sets, image_sets)
+    if not allow_missing:
+        validate_complete(examples)
     return _shorten_names(examples)
 
 
-def _format_directories(files: Sequence[File]) -> str:
-    return format_list(sorted({"/".join(file.parts[:-1]) or "." for file in files}))
+def validate_complete(examples: Sequence[ExampleFiles]) -> None:
+    """Rejects images for which a directory of their dataset has no file."""
+    for role in ROLES:
+        if images := [example.files["image"] for example in examples if role in example.missing_roles]:
+            raise SodError(
+                f"No {role} file has the stem of {format_list(images)}. Add it, remove the image, or select the other "
+                "images with `sod-jax prepare --split NAME=LIST_FILE`."
+            )
 
 
-def _group_files(files: Sequence[File], directories: Mapping[str, str]) -> Groups:
-    """Groups `files` as `groups[parent_path, split][role][role_directory]`."""
-    files_by_path = collections.defaultdict(list)
-    for file in files:
-        files_by_path[file.parts[:-1]].append(file)
-    explicit_roles = {directory.casefold(): role for role, directory in directories.items()}
+def _list_directories(source: str, directories: Mapping[str, str]) -> dict[Parts, list[File]]:
+    def keep_alias(link_name: str, target_name: str) -> bool:
+        """Keeps a symbolic link such as `RGB -> photos` or `val -> test`, whose name adds a role or a split."""
+        return (
+            any(matches_setting(link_name, setting) for setting in directories.values())
+            or get_directory_role(link_name) not in (None, get_directory_role(target_name))
+            or find_keyword([link_name], SPLIT_WORDS) not in (None, find_keyword([target_name], SPLIT_WORDS))
+        )
 
-    def get_role(name: str) -> str | None:
-        inferred_role = get_directory_role(name)
-        return explicit_roles.get(name.casefold()) or (IGNORED_ROLE if inferred_role in directories else inferred_role)
-
-    role_indices = {path: [i for i, name in enumerate(path) if get_role(name)] for path in files_by_path}
-    has_image_directory = any(
-        indices and get_role(path[indices[-1]]) == "image" for path, indices in role_indices.items()
-    )
-    groups: Groups = collections.defaultdict(lambda: collections.defaultdict(lambda: collections.defaultdict(list)))
-    for path, members in files_by_path.items():
-        if role_indices[path]:
-            index = role_indices[path][-1]
-            parent_path, role_directory = path[:index] + path[index + 1 :], path[index]
-        elif has_image_directory or "image" in directories:
-            continue
-        else:  # A flat directory: `a.jpg`, `a_Depth.png`, `a_GT.png`.
-            parent_path, role_directory = path, ""
-        group = groups[parent_path, find_keyword(path, SPLIT_WORDS)]
-        directory_role = get_role(role_directory) if role_directory else None
-        for file in members:
-            role = directory_role or get_stem_role(file.stem) or "image"
-            if role == "depth" or file.suffix not in ARRAY_SUFFIXES:
-                group[IGNORED_ROLE if not role_directory and role in directories else role][role_directory].append(file)
-    if not has_image_directory and sum("image" in group for group in groups.values()) > 1:
-        # Files in directories whose names give no role may equally be masks or depth.
-        return {key: group for key, group in groups.items() if len(group) > 1}
-    return {key: group for key, group in groups.items() if group}
+    files_by_path, other_files = collections.defaultdict(list), []
+    for file in list_source(source, recursive=True, keep_alias=keep_alias).files:
+        (files_by_path[file.parts[:-1]] if is_image_file(file, arrays=True) else other_files).append(file)
+    has_video = any(file.suffix in VIDEO_SUFFIXES for file in other_files)
+    omissions.log_unused_files(source, other_files, "are not images", logging.WARNING if has_video else logging.INFO)
+    return files_by_path
 
 
-def _choose_directory(source: str, role: str, candidates: Mapping[str, list[File]]) -> list[File]:
-    names = list(candidates)
-    if len(names) > 1:
-        names = [name for name in names if re.sub(r"[\W_]", "", name).lower() in PREFERRED_NAMES]
-    if len(names) != 1:
-        option = OPTION_OF_ROLE[role]
-        raise SodError(f"In {source}, {format_list(candidates)} could each hold the {option}. Add ::{option}=NAME.")
-    return candidates[names[0]]
+def _take_directory(source: str, role: str, setting: str, files_by_path: dict[Parts, list[File]]) -> FileSet:
+    """Returns the files at the path `setting`, and removes them from `files_by_path` if they are in `source`."""
+    root = as_path(source)
+    target = resolve_path(root / setting)
+    for path in files_by_path:
+        if resolve_path(root.joinpath(*path)) == target:
+            return FileSet(path, files_by_path.pop(path), role, len(path) - 1 if path else None, is_named=True)
+    return FileSet((), list_files(root / setting, arrays=True), role, is_named=True)
 
 
-def _pair_files(files_by_role: Mapping[str, dict[str, File]]) -> dict[str, dict[str, File]]:
-    """Returns each example's files by role, by the image's stem."""
-    images = files_by_role["image"]
-    paired = {stem: {"image": file} for stem, file in images.items()}
-    for role, files in files_by_role.items():
-        if role != "image":
-            matched = _match_all_images(images, role, files)
-            if unmatched := set(files.values()) - set(matched.values()):
-                raise SodError(f"No image matches {format_list(sorted(map(str, unmatched)))}. Add it, or remove these.")
-            for stem, file in matched.items():
-                paired[stem][role] = file
-    return paired
-
-
-def _match_all_images(images: Mapping[str, File], role: str, files: Mapping[str, File]) -> dict[str, File]:
-    matched = match_by_stem(images, files)
-    if missing := [file for stem, file in images.items() if stem not in matched]:
-        raise SodError(f"No {role} file has the stem of {format_list(missing)}. Add it, or remove the image.")
-    return matched
-
-
-def _add_external_files(examples: Sequence[ExampleFiles], role: str, directory: str) -> list[ExampleFiles]:
-    files = index_by_stem(list_files(directory, arrays=role == "depth"))
-    matched = _match_all_images(index_by_stem(example.files["image"] for example in examples), role, files)
+def _choose_sets(source: str, file_sets: Iterable[FileSet], are_images_named: bool) -> list[dict[str, FileSet]]:
+    """Returns one set for each role, in each group that has images."""
+    groups: dict[object, dict[str, list[FileSet]]] = collections.defaultdict(lambda: collections.defaultdict(list))
+    for file_set in file_sets:
+        # Only the named directories hold images. For another role, a split without one keeps its own directory.
+        if file_set.role and (file_set.is_named or not (file_set.role == "image" and are_images_named)):
+            groups[file_set.group][file_set.role].append(file_set)
     return [
-        dataclasses.replace(example, files={**example.files, role: matched[example.files["image"].stem]})
-        for example in examples
+        {role: _choose_set(source, role, candidates) for role, candidates in group.items()}
+        for group in groups.values()
+        if "image" in group
     ]
+
+
+def _choose_set(source: str, role: str, candidates: Sequence[FileSet]) -> FileSet:
+    """Returns the only candidate, the named one, the one registered to the images, or the one that benchmarks use."""
+    candidates = [candidate for candidate in candidates if candidate.is_named] or candidates
+    if len(candidates) == 1:
+        return candidates[0]
+    keys = [re.sub(r"[\W_]", "", candidate.name).lower() for candidate in candidates]
+    published = [item for item, key in zip(candidates, keys, strict=True) if SUPERSEDED_NAMES.get(key) not in keys]
+    registered = [item for item in candidates if role in ("depth", "hha") and is_registered_to_image(item.name)]
+    option, names = OPTION_OF_ROLE[role], omissions.format_directories(candidates)
+    for matches, cause in ((registered, "is registered to the images"), (published, "the benchmark uses")):
+        if len(matches) == 1:
+            log.warning("%s: of %s, reading the %s in %s, which %s.", source, names, option, matches[0].name, cause)
+            return matches[0]
+    settings = " or ".join(f"::{option}={strip_split_word(candidate.name)}" for candidate in candidates)
+    raise SodError(f"In {source}, {names} could each hold the {option}. Append {settings} to the dataset's path.")
+
+
+def _pair_groups(source: str, groups: Sequence[Mapping[str, FileSet]]) -> list[ExampleFiles]:
+    keys = [group["image"].group for group in groups]
+    has_training_directory = any(parent_path and split == "train" for parent_path, split in keys)
+    examples = []
+    for group, (parent_path, split) in zip(groups, keys, strict=True):
+        files_by_role = {role: _index_files(source, file_set.files, role) for role, file_set in group.items()}
+        prefix = "".join(f"{part}/" for part in parent_path) if len(groups) > 1 else ""
+        if not split and not (parent_path and has_training_directory):
+            split = find_keyword([as_path(source).stem], SPLIT_WORDS)
+        images = files_by_role.pop("image")
+        members = [ExampleFiles(prefix + stem, {"image": file}, split, parent_path) for stem, file in images.items()]
+        for role, files in files_by_role.items():
+            members, unmatched = _add_files(members, role, files)
+            if unmatched:
+                raise SodError(f"No image matches {format_list(unmatched)}. Add it, or remove these.")
+        examples += members
+    return examples
+
+
+def _index_files(source: str, files: Sequence[File], role: str) -> dict[str, File]:
+    readable = select_readable_files(files, role)
+    arrays = sorted(set(files) - set(readable), key=str)
+    omissions.log_unused_files(source, arrays, f"are arrays, and {role} files must be images")
+    return index_by_stem(readable)
+
+
+def _add_files(
+    examples: Sequence[ExampleFiles], role: str, files: Mapping[str, File]
+) -> tuple[list[ExampleFiles], list[File]]:
+    """Returns `examples` with their files of `role`, and the files that match no image."""
+    images = index_by_stem(example.files["image"] for example in examples)
+    matched = match_by_stem(images, files)
+    paired = [
+        dataclasses.replace(example, files={**example.files, role: matched[stem]})
+        if stem in matched
+        else dataclasses.replace(example, missing_roles=(*example.missing_roles, role))
+        for stem, example in zip(images, examples, strict=True)
+    ]
+    return paired, sorted(set(files.values()) - set(matched.values()), key=str)
 
 
 def _shorten_names(examples: Sequence[ExampleFiles]) -> list[ExampleFiles]:

@@ -58,4 +58,7 @@ class DataSpec:
         rows = slice(*(int(bound) if bound else None for bound in match.groups()[1:]))
         depth = DepthSettings.parse(*(options.get(key) for key in DEPTH_KEYS))
         directories = {role: options[key].rstrip("/") for role, key in OPTION_OF_ROLE.items() if key in options}
+        names = [name.casefold() for name in directories.values() if name]
+        if len(set(names)) < len(names):
+            raise SodError(f"'{data}' names one directory for two roles. Give each role its own.")
         return cls(location, match[1] or None, rows, depth, directories, is_name)

@@ -31,7 +31,12 @@ def split_by_lists(examples: Sequence[ExampleFiles], list_files: Mapping[str, st
     for split, path in list_files.items():
         if not is_valid_split_name(split):
             raise SodError(f"{split!r} cannot name a split. Use lower-case letters, digits and _, and not 'all'.")
-        entries = [_select_entry(line, index) for line in _read_lines(path)]
+        lines = _read_lines(path)
+        entries = [_select_entry(line, index) for line in lines]
+        for line, entry in zip(lines, entries, strict=True):
+            stem, columns = parse_listed_stem(entry), _split_columns(line.partition(entry)[2])
+            if any(parse_listed_stem(column) != stem and _is_image_path(column, index) for column in columns):
+                raise SodError(f"{path} has several images in the line '{line:.80}'. List one image a line.")
         if missing := [stem for stem in map(parse_listed_stem, entries) if stem not in index]:
             raise SodError(f"{path} lists {len(missing)} images that the source lacks: {format_list(missing)}.")
         matches = {entry: _find_matches(entry, index) for entry in entries}
@@ -51,9 +56,20 @@ def _read_lines(path: str | os.PathLike[str]) -> list[str]:
         raise SodError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise SodError(f"The list file {path} cannot be read ({error.strerror}).") from None
-    if not (lines := [line.strip() for line in text.splitlines() if line.strip()]):
+    if not (lines := [line.strip() for line in text.splitlines() if _split_columns(line)]):
         raise SodError(f"{path} lists no images.")
     return lines
+
+
+def _split_columns(line: str) -> list[str]:
+    return re.findall(r'[^\s,;"]+', line)
+
+
+def _is_image_path(column: str, index: ExampleIndex) -> bool:
+    """Returns whether `column` ends the path of an image. That of a mask has another directory or extension."""
+    parts = split_path(column)
+    examples = index.get(parse_listed_stem(column), ())
+    return any(example.files["image"].parts[-len(parts) :] == parts for example in examples)
 
 
 def _select_entry(line: str, index: ExampleIndex) -> str:

@@ -139,11 +139,18 @@ def read_list(tmp_path, image_paths, content):
         "\ufeff图片.jpg\r\n\r\n  a b.v2.jpg \r\n",
         "/data/RGB/a b.v2.png\nC:\\data\\图片.JPG",
         "a b.v2\nRGB/图片.jpg GT/9.png\n",
+        "a b.v2\n,,\n图片.jpg;图片.jpg\n;\n",
         '"a b.v2"\n图片.jpg,图片.png\n图片',
     ],
 )
 def test_split_lists_equal_a_clean_list(tmp_path, text):
     assert read_list(tmp_path, [f"RGB/{stem}.jpg" for stem in STEMS], text.encode()) == ["a b.v2", "图片"]
+
+
+@pytest.mark.parametrize("content", [b"9.jpg,10.jpg", b"RGB/9.jpg RGB/10.jpg"])
+def test_several_images_in_one_line_are_rejected(tmp_path, content):
+    with pytest.raises(SodError, match="several images in the line"):
+        read_list(tmp_path, ["RGB/9.jpg", "RGB/10.jpg"], content)
 
 
 def test_directories_in_a_list_select_among_equal_stems(tmp_path):
