@@ -102,11 +102,13 @@ def suggests_finer_unit(distances: np.ndarray, scale: float) -> bool:
         return False
     near, far = np.percentile(sample, (1, 90)) / scale
     # TUM stores millimetres times 5, and SUN RGB-D times 8. Their sensors measure from 0.4 m, which then reads as 2 m.
-    if near > 2 and far > 4 and any(np.mean(sample % factor == 0) > 0.9 for factor in (5, 8)):
-        return True
+    is_multiple = near > 2 and any(np.mean(sample % factor == 0) > 0.9 for factor in (5, 8))
     # A scene that extends in depth, unlike a distant wall, normally starts within a few metres of the camera. A road
     # may not, but most of its points are low.
-    return bool(near > 5.5 and far > 1.2 * near and _get_high_fraction(distances / scale) > 1 / 3)
+    starts_far = near > 5.5 and far > 1.2 * near
+    if is_multiple and far > 4:
+        return True
+    return bool(is_multiple or starts_far) and _get_high_fraction(distances / scale) > 1 / 3
 
 
 def _get_high_fraction(metres: np.ndarray) -> float:

@@ -137,7 +137,8 @@ def _list_directories(source: str, directories: Mapping[str, str]) -> dict[Parts
             or find_keyword([link_name], SPLIT_WORDS) not in (None, find_keyword([target_name], SPLIT_WORDS))
         )
 
-    files_by_path, other_files = collections.defaultdict(list), []
+    files_by_path: dict[Parts, list[File]] = collections.defaultdict(list)
+    other_files: list[File] = []
     for file in list_source(source, recursive=True, keep_alias=keep_alias).files:
         (files_by_path[file.parts[:-1]] if is_image_file(file, arrays=True) else other_files).append(file)
     has_video = any(file.suffix in VIDEO_SUFFIXES for file in other_files)

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 def report_unused_sets(source: str, unused_sets: Sequence[FileSet], image_sets: Sequence[FileSet]) -> None:
     """Logs the count and the names of the files of `unused_sets`, and the setting that selects each directory."""
-    files_by_setting = collections.defaultdict(list)
+    files_by_setting: dict[tuple[str | None, str], list[File]] = collections.defaultdict(list)
     for file_set in unused_sets:
         files_by_setting[file_set.role, _get_setting_value(file_set, image_sets)] += file_set.files
     for (role, value), files in files_by_setting.items():
