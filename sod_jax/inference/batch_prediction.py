@@ -11,14 +11,8 @@ from sod_jax.data.depth import DepthSettings
 from sod_jax.errors import SodError, make_unknown_name_error
 from sod_jax.inference import render
 from sod_jax.inference.backgrounds import Background, BackgroundSource, is_background_file, read_background
-from sod_jax.inference.input_files import (
-    DepthReport,
-    ErrorCollector,
-    InputFile,
-    get_all_files,
-    list_inputs,
-    pair_with_depth,
-)
+from sod_jax.inference.depth_pairing import pair_with_depth
+from sod_jax.inference.input_files import DepthReport, ErrorCollector, InputFile, get_all_files, list_inputs
 from sod_jax.inference.prediction import Prediction, reject_unused_arguments
 from sod_jax.inference.predictor import Example, Predictor, load
 from sod_jax.inference.shipped import SHIPPED
@@ -27,7 +21,7 @@ from sod_jax.io import arguments, images
 from sod_jax.io.arguments import PathLike
 from sod_jax.io.files import File
 from sod_jax.io.output_checks import OutputWriter
-from sod_jax.io.video import VIDEO_FORMATS
+from sod_jax.io.video.formats import VIDEO_FORMATS
 from sod_jax.runtime.parallel import ordered_map
 from sod_jax.runtime.pixel_budget import PREDICTION_BUDGET
 from sod_jax.runtime.progress import make_progress_bar
@@ -60,7 +54,7 @@ def predict_files(
     Masks are written to `output_directory/<stem>.png`, and every other kind under `output_directory/<kind>/`.
 
     Args:
-        sources: Image files, video files, directories or zips.
+        sources: Image files, video files, directories or zips. An animated GIF, WebP or PNG file is a video.
         output_directory: The directory to write to.
         model: A `Predictor`, or what `load` takes. By default "rgb-small", or with depth "rgbd-small".
         depth: A depth file, or a directory of them. Images pair with depth by stem, and video frames by order.

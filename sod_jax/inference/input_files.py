@@ -1,22 +1,26 @@
-"""Listing the input files of `predict` and `hha`, pairing them with depth, and collecting their errors."""
+"""Listing the input files of `predict` and `hha`, and collecting their errors."""
 
 import collections
 import dataclasses
+import logging
 import os
-import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from sod_jax.data.depth import Depth
 from sod_jax.data.depth_loading import report_depth
-from sod_jax.data.pairing import exclude_sidecar_files, get_stem_role, index_by_stem, match_by_stem
+from sod_jax.data.pairing import exclude_sidecar_files, index_by_stem
 from sod_jax.errors import SodError, format_list
-from sod_jax.io import files
+from sod_jax.io import files, images
 from sod_jax.io.arguments import PathLike
 from sod_jax.io.files import File
 from sod_jax.io.output_checks import find_own_outputs
-from sod_jax.io.storage import as_path, is_bucket_path
-from sod_jax.io.video import VIDEO_SUFFIXES
+from sod_jax.io.storage import resolve_path
+from sod_jax.runtime.parallel import ordered_map
+
+log = logging.getLogger(__name__)
+
+ANIMATION_SUFFIXES = frozenset({".gif", ".webp", ".png", ".apng"})
 
 type Subdirectory = tuple[str, ...]
 
@@ -28,18 +32,16 @@ class InputFile:
     Attributes:
         subdirectory: The path between the output directory and the result. Empty unless the listing is recursive.
         depth_files: One depth or HHA file per frame, or none.
+        is_video: Whether `file` is a video, or an animated GIF, WebP or PNG file.
     """
 
     file: File
     subdirectory: Subdirectory = ()
     depth_files: tuple[File, ...] = ()
+    is_video: bool = False
 
     def __str__(self) -> str:
         return str(self.file)
-
-    @property
-    def is_video(self) -> bool:
-        return self.file.suffix in VIDEO_SUFFIXES
 
     def get_output_path(self, directory: Path, suffix: str) -> Path:
         # A zip can name its members freely.
@@ -53,97 +55,96 @@ def list_inputs(
 ) -> list[InputFile]:
     """Lists the images and videos, or the depth maps, that `sources` name directly or by their directory or zip.
 
+    A file that is named directly is always an input. Whatever a directory or a zip holds besides inputs is logged.
+
     Raises:
         SodError: If a source has no such file, or two files would have the same output path.
     """
-    files_by_directory = collections.defaultdict(list)
+    found_files: list[File] = []
+    named_files, unsupported_files, skipped_directories = [], [], []
     for source in sources:
-        listed = files.list_files(source, recursive=recursive, arrays=are_depth_maps)
-        if not are_depth_maps:
-            listed = listed + _list_videos(source, recursive)
-        if recursive and not _is_below(source, output_directory):  # A second run must not read the first's results.
-            results = find_own_outputs(Path(file.path) for file in listed if _is_below(file.path, output_directory))
+        listed, subdirectories = files.list_source(source, recursive=recursive)
+        if files.is_single_file(source):
+            named_files += listed
+            continue
+        if recursive and not is_below(source, output_directory):  # A second run must not read the first's results.
+            results = find_own_outputs(Path(file.path) for file in listed if is_below(file.path, output_directory))
             listed = [file for file in listed if Path(file.path) not in results]
-        if not listed:
-            raise _make_empty_source_error(source, are_depth_maps)
-        for file in listed:
-            files_by_directory[file.parts[:-1] if recursive else (), file.suffix in VIDEO_SUFFIXES].append(file)
-    return [
-        InputFile(file, subdirectory)
-        for (subdirectory, _), group in files_by_directory.items()
-        for file in index_by_stem(dict.fromkeys(group if are_depth_maps else exclude_sidecar_files(group))).values()
+        supported = dict.fromkeys(file for file in listed if _has_supported_type(file, are_depth_maps))
+        if not supported:
+            raise _make_empty_source_error(source, listed, subdirectories, are_depth_maps)
+        found_files += supported
+        unsupported_files += [file for file in listed if file not in supported]
+        skipped_directories += [path for path in subdirectories if not _is_same_path(path, output_directory)]
+
+    primary_files = set(found_files if are_depth_maps else _exclude_companions(named_files + found_files))
+    # By path, as a file that is both named and found has two `parts`.
+    selected = {str(file): file for file in named_files + [file for file in found_files if file in primary_files]}
+    are_videos = ordered_map(lambda file: not are_depth_maps and _is_video(file), selected.values())
+    groups = collections.defaultdict(list)
+    for file, is_video in zip(selected.values(), are_videos, strict=True):
+        groups[file.parts[:-1] if recursive else (), is_video].append(file)
+    inputs = [
+        InputFile(file, subdirectory, is_video=is_video)
+        for (subdirectory, is_video), group in groups.items()
+        for file in index_by_stem(group).values()
     ]
+    omissions: dict[str, Sequence[object]] = {
+        "named like another input's mask or depth map": [file for file in found_files if str(file) not in selected],
+        "of another file type": [file for file in unsupported_files if str(file) not in selected],
+        "that only recursive (--recursive) enters": [f"{path}/" for path in skipped_directories],
+    }
+    for reason, paths in omissions.items():
+        if paths:
+            noun = "path" if len(paths) == 1 else "paths"
+            log.warning("No output is made for %d %s %s: %s.", len(paths), noun, reason, format_list(paths, 20))
+    return inputs
 
 
-def _list_videos(source: PathLike, recursive: bool) -> list[File]:
-    if is_bucket_path(source) or not (directory := as_path(source)).is_dir():
-        return []
-    paths = sorted(
-        path for path in directory.glob("**/*" if recursive else "*") if path.suffix.lower() in VIDEO_SUFFIXES
-    )
-    videos = (File(os.fspath(path), files.split_path(os.fspath(path.relative_to(directory)))) for path in paths)
-    return [file for file in videos if not any(part.startswith(".") for part in file.parts)]
+def _has_supported_type(file: File, are_depth_maps: bool) -> bool:
+    return files.is_image_file(file, arrays=are_depth_maps) or (not are_depth_maps and _has_video_suffix(file))
 
 
-def _is_below(path: PathLike, directory: PathLike) -> bool:
+def _has_video_suffix(file: File) -> bool:
+    return file.suffix in files.VIDEO_SUFFIXES
+
+
+def _exclude_companions(candidates: Sequence[File]) -> list[File]:
+    """Leaves out `a_GT.png` beside the image `a.jpg`, and `a_mask.mp4` beside the video `a.mp4`."""
+    groups = ([file for file in candidates if _has_video_suffix(file) == is_video] for is_video in (False, True))
+    return [file for group in groups for file in exclude_sidecar_files(group)]
+
+
+def _is_video(file: File) -> bool:
+    """Returns whether `file` is for the video decoder: by its suffix, or else by its header."""
+    if _has_video_suffix(file):
+        return True
+    if file.suffix in files.IMAGE_SUFFIXES - ANIMATION_SUFFIXES:  # This saves a request for each file in a bucket.
+        return False
+    try:
+        with images.open_image(file) as image:
+            return images.has_frames(image)
+    except SodError:  # Reading a file with an image's suffix reports the error.
+        return not files.is_image_file(file)
+
+
+def _is_same_path(path: PathLike, other_path: PathLike) -> bool:
+    return resolve_path(path) == resolve_path(other_path)
+
+
+def is_below(path: PathLike, directory: PathLike) -> bool:
     return Path(directory).expanduser().resolve() in Path(path).expanduser().resolve().parents
 
 
-def _make_empty_source_error(source: PathLike, arrays: bool) -> SodError:
-    nested = {"/".join(file.parts[:-1]) for file in files.list_files(source, recursive=True, arrays=arrays)}
-    hint = f" Set recursive (--recursive), or name one of its subdirectories: {format_list(sorted(nested))}."
-    return SodError(f"{source} holds no images.{hint if nested else ''}")
-
-
-def pair_with_depth(inputs: Sequence[InputFile], source: PathLike, *, recursive: bool) -> list[InputFile]:
-    """Gives each image the file of its stem in `source`, and each video the files of the subdirectory of its stem.
-
-    A single image pairs with a single file, and a single video with the files directly in `source`, of any names.
-    """
-    # A recursive listing includes a depth directory that lies inside the input tree.
-    inputs = [item for item in inputs if not _is_in_nested_directory(item, source)]
-    is_tree = recursive or any(item.is_video for item in inputs)
-    input_files = {item.file for item in inputs}
-    candidates = collections.defaultdict(list)
-    for file in files.list_files(source, recursive=is_tree, arrays=True):
-        if len(inputs) == 1 and file == File.from_path(as_path(source)) and not inputs[0].is_video:
-            return [dataclasses.replace(inputs[0], depth_files=(file,))]
-        if file not in input_files and get_stem_role(file.stem) != "mask":
-            candidates[file.parts[:-1] if is_tree else ()].append(file)
-
-    stems = collections.defaultdict(list)
-    for item in inputs:
-        if not item.is_video:
-            stems[item.subdirectory].append(item.file.stem)
-    matches = {directory: match_by_stem(stems[directory], index_by_stem(candidates[directory])) for directory in stems}
-
-    def find_depth_files(item: InputFile) -> list[File]:
-        if item.is_video:
-            frames = candidates[*item.subdirectory, item.file.stem]
-            if not frames and len(inputs) == 1:
-                frames = candidates[()]
-            return sorted(frames, key=_get_natural_sort_key)
-        match = matches[item.subdirectory].get(item.file.stem)
-        return [match] if match else []
-
-    paired = [dataclasses.replace(item, depth_files=tuple(find_depth_files(item))) for item in inputs]
-    if unpaired := [item for item in paired if not item.depth_files]:
-        raise SodError(
-            f"{source} has no file, or for a video no directory of frames, with the stem of {format_list(unpaired)}. "
-            "Add it, or remove that input."
-        )
-    return paired
-
-
-def _is_in_nested_directory(item: InputFile, directory: PathLike) -> bool:
-    if not item.subdirectory or item.file.archive or is_bucket_path(item.file.path):
-        return False
-    input_root = Path(item.file.path).parents[len(item.subdirectory)]
-    return _is_below(item.file.path, directory) and _is_below(directory, input_root)
-
-
-def _get_natural_sort_key(file: File) -> list[str | int]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", file.stem))]
+def _make_empty_source_error(
+    source: PathLike, listed: Sequence[File], subdirectories: Sequence[str], are_depth_maps: bool
+) -> SodError:
+    message = f"{source} holds no images{'' if are_depth_maps else ' or videos'}."
+    if listed:
+        message += f" To read a file of another type, name it: {format_list(listed)}."
+    if subdirectories:
+        message += f" Set recursive (--recursive), or name one of its subdirectories: {format_list(subdirectories)}."
+    return SodError(message)
 
 
 def get_all_files(inputs: Iterable[InputFile]) -> list[File]:

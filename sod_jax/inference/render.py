@@ -16,6 +16,7 @@ from sod_jax.io.arguments import validate_type
 
 KINDS = ("mask", "cutout", "crop", "overlay", "depth", "objects", "points", "attention")
 BACKGROUND_KINDS = frozenset({"cutout", "crop"})
+AUDIO_KINDS = frozenset({"cutout", "overlay"})  # The others are labels, which must not carry a recording's speech.
 GEOMETRY_KINDS = frozenset({"objects", "points"})
 SUFFIXES = {"objects": ".json", "points": ".ply"}  # All other kinds are PNG files.
 

@@ -17,7 +17,10 @@ from sod_jax.inference.prediction import Prediction
 from sod_jax.inference.predictor import Example, Predictor, zip_depth
 from sod_jax.io.files import File
 from sod_jax.io.output_checks import OutputWriter
-from sod_jax.io.video import VIDEO_FORMATS, Frame, Timestamp, Video, VideoWriter
+from sod_jax.io.storage import wrap_write_errors
+from sod_jax.io.video.formats import VIDEO_FORMATS
+from sod_jax.io.video.reader import Frame, FrameInfo, Video
+from sod_jax.io.video.writer import VideoWriter
 from sod_jax.runtime.parallel import ordered_map
 from sod_jax.runtime.progress import make_progress_bar
 
@@ -48,13 +51,14 @@ class VideoJob:
 
     def write_outputs(self, item: InputFile, writer: OutputWriter) -> None:
         video, paths = Video.open(item.file), self.list_output_paths(item)
-        if item.depth_files and len(item.depth_files) != video.frame_count:
-            raise SodError(f"{item} has {video.frame_count} frames, but {len(item.depth_files)} depth files.")
+        frame_count = video.timeline.frame_count
+        if item.depth_files and len(item.depth_files) != frame_count:
+            raise SodError(f"{item} has {frame_count} frames, but {len(item.depth_files)} depth files.")
 
-        def read_frame(pair: tuple[Frame, File | None]) -> tuple[Timestamp, Example]:
-            return pair[0].timestamp, self.read_example(pair[0].pixels, pair[1])
+        def read_frame(pair: tuple[Frame, File | None]) -> tuple[FrameInfo, Example]:
+            return pair[0].info, self.read_example(pair[0].convert_to_rgb(), pair[1])
 
-        def render_frame(result: tuple[Timestamp, Prediction]) -> tuple[Timestamp, dict[str, Any]]:
+        def render_frame(result: tuple[FrameInfo, Prediction]) -> tuple[FrameInfo, dict[str, Any]]:
             return result[0], {kind: self._render(result[1], item, kind) for kind in paths}
 
         examples = ordered_map(read_frame, zip_depth(video.read_frames(), item.depth_files or None))
@@ -64,20 +68,23 @@ class VideoJob:
             streams: dict[str, Any] = {}
             for kind in paths.keys() - {"points"}:
                 temporary_path = stack.enter_context(writer.open_path(paths[kind][0]))
+                has_audio = kind in render.AUDIO_KINDS
                 streams[kind] = stack.enter_context(
                     temporary_path.open("w")
                     if kind == "objects"
-                    else VideoWriter(temporary_path, self._select_format(item, kind), video)
+                    else VideoWriter(temporary_path, self._select_format(item, kind), video, has_audio=has_audio)
                 )
-            for index, (timestamp, results) in enumerate(make_progress_bar(frames, item.file.stem, video.frame_count)):
+            for index, (info, results) in enumerate(make_progress_bar(frames, item.file.stem, frame_count)):
                 for kind, result in results.items():
                     if kind == "points":
                         writer.write(paths[kind][index], result)
-                    elif kind == "objects":
-                        record = {"frame": index, "time": float(timestamp.pts * video.time_base), "objects": result}
-                        print(json.dumps(record), file=streams[kind])
-                    else:
-                        streams[kind].write(result, timestamp)
+                        continue
+                    with wrap_write_errors(paths[kind][0]):  # Otherwise the innermost `open_path` would name its own.
+                        if kind == "objects":
+                            record = {"frame": index, "time": float(info.pts * video.time_base), "objects": result}
+                            print(json.dumps(record), file=streams[kind])
+                        else:
+                            streams[kind].write(result, info)
 
     def _select_format(self, item: InputFile, kind: str) -> str:
         """Returns `video_format`, or else the input's container if it can hold the output."""

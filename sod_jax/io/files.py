@@ -1,4 +1,4 @@
-"""Listing the image files in a directory or a zip."""
+"""Listing the files of a directory or a zip."""
 
 import collections
 import dataclasses
@@ -8,7 +8,7 @@ import unicodedata
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sod_jax.errors import SodError
 from sod_jax.io.storage import as_path, is_bucket_path
@@ -25,6 +25,11 @@ UNSUPPORTED_IMAGE_SUFFIXES = frozenset(
 )
 IMAGE_SUFFIXES = SUPPORTED_IMAGE_SUFFIXES | UNSUPPORTED_IMAGE_SUFFIXES
 ARRAY_SUFFIXES = frozenset({".mat", ".npy"})
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".divx", ".wmv", ".asf", ".flv"}
+    | {".mpg", ".mpeg", ".m2v", ".vob", ".ts", ".mts", ".m2t", ".m2ts", ".mxf", ".dv", ".ogv", ".rm", ".rmvb", ".wtv"}
+    | {".nut", ".ivf", ".y4m", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"}
+)
 # The first bytes of JPEG, PNG, GIF, WebP, TIFF, AVIF and HEIC, for files without a suffix.
 IMAGE_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|....ftyp(avif|hei[cx])", re.S)
 
@@ -77,6 +82,13 @@ def split_path(path: str) -> tuple[str, ...]:
     return tuple(part for part in re.split(r"[\\/]", unicodedata.normalize("NFC", path)) if part not in ("", "."))
 
 
+class Listing(NamedTuple):
+    """The files of a source, sorted by path, and the paths of the subdirectories that were not entered."""
+
+    files: list[File]
+    skipped_directories: list[str]
+
+
 def list_files(
     source: str | os.PathLike[str],
     *,
@@ -84,12 +96,25 @@ def list_files(
     arrays: bool = False,
     keep_alias: AliasFilter = lambda link_name, target_name: False,
 ) -> list[File]:
-    """Lists the image files of a directory or a zip, sorted by path, without hidden files.
+    """Returns the images among the files of `list_source`, and with `arrays` the `.npy` and `.mat` files too.
+
+    A `source` that is a single file is returned whatever its name.
+    """
+    listed = list_source(source, recursive=recursive, keep_alias=keep_alias).files
+    return listed if is_single_file(source) else [file for file in listed if is_image_file(file, arrays=arrays)]
+
+
+def list_source(
+    source: str | os.PathLike[str],
+    *,
+    recursive: bool = False,
+    keep_alias: AliasFilter = lambda link_name, target_name: False,
+) -> Listing:
+    """Lists the files of every type in a directory or a zip, except hidden files.
 
     Args:
         source: A directory, a zip or a single file, on disk or in a bucket.
         recursive: Whether to include subdirectories. A zip is always listed whole.
-        arrays: Whether to include `.npy` and `.mat` files.
         keep_alias: A directory is listed once, however many symbolic links lead to it, unless this returns true for
             the name of a link and that of its target.
 
@@ -101,15 +126,30 @@ def list_files(
     path = as_path(source)
     if not path.exists():
         raise SodError(f"{source} does not exist.")
-    if path.is_dir():
-        files = _walk_bucket(path, (), recursive) if is_bucket_path(path) else _walk(path, recursive, keep_alias)
-    elif path.suffix.lower() == ".zip":
-        files = _list_zip(path)
+    if is_single_file(source):
+        return Listing([File.from_path(path)], [])
+    entries: list[File | str]
+    if not path.is_dir():
+        entries = list(_list_zip(path))
+    elif is_bucket_path(path):
+        entries = list(_walk_bucket(path, (), recursive))
     else:
-        return [File.from_path(path)]
-    suffixes = IMAGE_SUFFIXES | ARRAY_SUFFIXES if arrays else IMAGE_SUFFIXES
-    selected = (file for file in files if file.suffix in suffixes or (not file.suffix and _has_image_signature(file)))
-    return sorted(selected, key=lambda file: file.parts)
+        entries = list(_walk(path, recursive, keep_alias))
+    files = sorted((entry for entry in entries if isinstance(entry, File)), key=lambda file: file.parts)
+    return Listing(files, sorted(entry for entry in entries if isinstance(entry, str)))
+
+
+def is_single_file(source: str | os.PathLike[str]) -> bool:
+    """Returns whether `source` is neither a directory nor a zip."""
+    path = as_path(source)
+    return path.suffix.lower() != ".zip" and not path.is_dir()
+
+
+def is_image_file(file: File, *, arrays: bool = False) -> bool:
+    """Returns whether `file` is an image, or with `arrays` an array. Only a file without a suffix is opened."""
+    if not file.suffix:
+        return _has_image_signature(file)
+    return file.suffix in IMAGE_SUFFIXES or (arrays and file.suffix in ARRAY_SUFFIXES)
 
 
 def _is_ignored_name(name: str) -> bool:
@@ -135,7 +175,7 @@ def _list_zip(path: Any) -> Iterator[File]:
     return (file for file in members if file.parts and not any(map(_is_ignored_name, file.parts)))
 
 
-def _walk_bucket(directory: Any, parent_parts: tuple[str, ...], recursive: bool) -> Iterator[File]:
+def _walk_bucket(directory: Any, parent_parts: tuple[str, ...], recursive: bool) -> Iterator[File | str]:
     for entry in directory.iterdir():
         if _is_ignored_name(entry.name):
             continue
@@ -145,6 +185,8 @@ def _walk_bucket(directory: Any, parent_parts: tuple[str, ...], recursive: bool)
             yield file
         elif recursive:
             yield from _walk_bucket(entry, file.parts, recursive)
+        else:
+            yield file.path
 
 
 @dataclasses.dataclass(frozen=True)
@@ -155,8 +197,11 @@ class _PendingDirectory:
     visited: set[Path]  # Shared by all directories, except those below an alias that is kept.
 
 
-def _walk(root: Path, recursive: bool, keep_alias: AliasFilter) -> Iterator[File]:
-    """Yields the files below `root`. Symbolic links are followed last, so that a directory keeps its real name."""
+def _walk(root: Path, recursive: bool, keep_alias: AliasFilter) -> Iterator[File | str]:
+    """Yields the files below `root`, and unless `recursive` the paths of its subdirectories.
+
+    Symbolic links are followed last, so that a directory keeps its real name.
+    """
     queue = collections.deque([_PendingDirectory(root, (), (), set())])
     while queue:
         directory = queue.popleft()
@@ -178,3 +223,5 @@ def _walk(root: Path, recursive: bool, keep_alias: AliasFilter) -> Iterator[File
             elif recursive:
                 subdirectory = _PendingDirectory(path, parts, (*directory.real_ancestors, real_path), visited)
                 (queue.append if entry.is_symlink() else queue.appendleft)(subdirectory)
+            else:
+                yield os.fspath(path)

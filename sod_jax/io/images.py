@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import io
+import logging
 import os
 import struct
 import zipfile
@@ -19,8 +20,11 @@ from sod_jax.errors import SodError
 from sod_jax.io.color import get_srgb_transform
 from sod_jax.io.files import UNSUPPORTED_IMAGE_SUFFIXES, File
 
+log = logging.getLogger(__name__)
+
 MAX_PIXELS = 160_000_000
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM", "GIF", "AVIF", "HEIF", "JPEG2000", "TGA")
+ANIMATION_FORMATS = ("GIF", "WEBP", "PNG")  # The video decoder reads all their frames, with alpha.
 PNG_HEADER_BYTES = 33  # The signature and the IHDR chunk.
 METRES_PER_INCH = 0.0254
 
@@ -108,6 +112,24 @@ def open_image(source: Source) -> Iterator[Image.Image]:
         yield image
 
 
+def has_frames(image: Image.Image, formats: tuple[str, ...] = ANIMATION_FORMATS) -> bool:
+    """Returns whether `image` is in one of `formats` and has several frames."""
+    try:
+        return image.format in formats and getattr(image, "is_animated", False)
+    except IndexError, struct.error:  # From Pillow's parser of a GIF frame's header.
+        raise EOFError("it is truncated") from None
+
+
+def report_unread_frames(image: Image.Image, source: Source) -> None:
+    """Warns if `source` is an animation or a TIFF file of several pages. A PIL image's frame is the caller's choice."""
+    if image is not source and has_frames(image, (*ANIMATION_FORMATS, "AVIF", "TIFF")):
+        warn_of_unread_frames(source)
+
+
+def warn_of_unread_frames(source: Source) -> None:
+    log.warning("%s has several frames, and only the first frame is read.", describe_source(source))
+
+
 def as_image_array(source: object) -> np.ndarray:
     """Returns `source` as a numeric array of shape [H, W], [H, W, 3] or [H, W, 4]."""
     array = np.asarray(source)
@@ -152,7 +174,7 @@ def read_image(source: Source) -> np.ndarray:
         SodError: If the image is corrupt, unsupported or larger than `MAX_PIXELS`.
     """
     with open_image(source) as image:
-        color, alpha = _decode_layers(image)
+        color, alpha = _decode_layers(image, source)
         return _composite_over_white(_convert_to_srgb(color, image.info.get("icc_profile")), alpha)
 
 
@@ -160,7 +182,7 @@ def read_source_image(source: Source) -> SourceImage:
     """Reads an image like `read_image`, and keeps its own colours, transparency and print resolution."""
     with open_image(source) as image:
         dpi = _get_dpi(image)  # Loading a TIFF file removes its orientation tag.
-        color, alpha = _decode_layers(image)
+        color, alpha = _decode_layers(image, source)
         icc_profile = image.info.get("icc_profile")
         srgb = _convert_to_srgb(color, icc_profile)
         keeps_profile = srgb is not color and color.mode == "RGB"
@@ -177,15 +199,16 @@ def read_image_and_digest(source: Source) -> tuple[np.ndarray, str]:
     The digest is taken before a grey or RGB profile is applied, so a copy without the profile has the same digest.
     """
     with open_image(source) as image:
-        color, alpha = _decode_layers(image)
+        color, alpha = _decode_layers(image, source)
         srgb = _convert_to_srgb(color, image.info.get("icc_profile"))
         rgb = _composite_over_white(srgb, alpha)
         is_same = srgb is color or color.mode == "CMYK"
         return rgb, compute_digest(rgb if is_same else _composite_over_white(color, alpha))
 
 
-def _decode_layers(image: Image.Image) -> tuple[Image.Image, Image.Image | None]:
+def _decode_layers(image: Image.Image, source: Source) -> tuple[Image.Image, Image.Image | None]:
     """Returns the upright 8-bit colours, in mode "L", "RGB" or "CMYK", and the alpha unless the image is opaque."""
+    report_unread_frames(image, source)
     image = apply_exif_orientation(image)
     if image.mode[0] in "IF":  # Pillow's own conversion clips wide grey levels at 255.
         levels = np.asarray(image)
@@ -229,7 +252,7 @@ def _get_dpi(image: Image.Image) -> tuple[float, float] | None:
 def read_hha(source: Source) -> np.ndarray:
     """Reads an HHA image as uint8 [H, W, 3]. Its channels are measurements, so no colour profile is applied."""
     with open_image(source) as image:
-        hha = _composite_over_white(*_decode_layers(image))
+        hha = _composite_over_white(*_decode_layers(image, source))
     if (hha == hha[..., :1]).all():
         raise SodError(f"{describe_source(source)} is grey, so it is not an HHA image. Pass it as depth (--depth).")
     return hha

@@ -13,8 +13,13 @@ from sod_jax.errors import SodError, format_list
 from sod_jax.io import files
 from sod_jax.io.arguments import validate_flags
 from sod_jax.io.files import File
-from sod_jax.io.storage import atomic_output_path, is_bucket_path, write_atomically
-from sod_jax.io.video import VIDEO_SUFFIXES
+from sod_jax.io.storage import (
+    atomic_output_path,
+    is_bucket_path,
+    remove_abandoned_partial_files,
+    wrap_write_errors,
+    write_atomically,
+)
 
 MANIFEST_NAME = ".sod-jax-outputs"
 
@@ -24,7 +29,7 @@ class OutputWriter(contextlib.AbstractContextManager["OutputWriter"]):
 
     Each output directory holds a manifest, `MANIFEST_NAME`, with one digest of name and content per written file. A
     digest is appended before its file appears and no path is stored, so the manifest stays valid after an interrupted
-    run, a move of the directory, or concurrent runs.
+    run, a move of the directory, or concurrent runs. Temporary files that a killed run left there are removed.
 
     Args:
         output_paths: Every local path that may be written.
@@ -49,24 +54,28 @@ class OutputWriter(contextlib.AbstractContextManager["OutputWriter"]):
                 f"The output would replace files that sod-jax did not write, or that were edited since: "
                 f"{format_list(foreign_paths, 3)}. Choose another output path (--out), or set overwrite (--overwrite)."
             )
+        for directory in self._manifests:
+            remove_abandoned_partial_files(directory)
 
     def __exit__(self, *exception_info: object) -> None:
         self._paths = set()
 
     def write(self, path: Path, content: bytes) -> None:
         """Atomically writes `content` to `path`, one of `output_paths`, and creates its directory. Thread-safe."""
-        self._create_directory(path)
-        self._record_digest(path, _compute_digest(path.name, io.BytesIO(content)))
-        write_atomically(path, content)
+        with wrap_write_errors(path):
+            self._create_directory(path)
+            self._record_digest(path, _compute_digest(path.name, io.BytesIO(content)))
+            write_atomically(path, content)
 
     @contextlib.contextmanager
     def open_path(self, path: Path) -> Iterator[Path]:
         """Like `write`, for streamed content: yields a temporary path, which becomes `path` if the block succeeds."""
-        self._create_directory(path)
-        with atomic_output_path(path) as temporary_path:
-            yield temporary_path
-            with temporary_path.open("rb") as file:
-                self._record_digest(path, _compute_digest(path.name, file))
+        with wrap_write_errors(path):
+            self._create_directory(path)
+            with atomic_output_path(path) as temporary_path:
+                yield temporary_path
+                with temporary_path.open("rb") as file:
+                    self._record_digest(path, _compute_digest(path.name, file))
 
     def _create_directory(self, path: Path) -> None:
         if path not in self._paths:
@@ -125,6 +134,10 @@ def _validate_path_types(paths: Sequence[Path]) -> None:
     for directory in {parent for path in paths for parent in path.parents}:
         if os.path.lexists(directory) and not directory.is_dir():
             raise SodError(f"{directory} is not a directory. Choose another output path (--out).")
+    for directory in {path.parent for path in paths}:
+        existing_directory = next(parent for parent in (directory, *directory.parents) if parent.exists())
+        if not os.access(existing_directory, os.W_OK | os.X_OK):
+            raise SodError(f"{existing_directory} is read-only. Choose another output path (--out).")
 
 
 def _validate_inputs_untouched(paths: Sequence[Path], input_files: Iterable[File]) -> None:
@@ -136,7 +149,7 @@ def _validate_inputs_untouched(paths: Sequence[Path], input_files: Iterable[File
             input_paths.add(Path(file.path).expanduser())
             input_directories.add(Path(file.path).expanduser().parent)
     identities = {_get_inode(path) for path in input_paths | input_directories} - {None}
-    media_directories = {path.parent for path in paths if path.suffix in files.IMAGE_SUFFIXES | VIDEO_SUFFIXES}
+    media_directories = {path.parent for path in paths if path.suffix in files.IMAGE_SUFFIXES | files.VIDEO_SUFFIXES}
     for path in (*media_directories, *paths):
         if _get_inode(path) in identities:
             raise SodError(

@@ -37,9 +37,12 @@ def _decode(content: bytes, source: images.Source) -> np.ndarray:
         bit_depth = tags.get(ExifTags.Base.BitsPerSample, (1,))
         # Pillow has no mode for float64, uint32 or wide samples in several channels. OpenCV applies the orientation.
         if bit_depth[0] >= 32 or (bit_depth[0] > 8 and tags.get(ExifTags.Base.SamplesPerPixel, 1) > 1):
+            if tags.next:
+                images.warn_of_unread_frames(source)
             return _decode_with_opencv(content)
     image = Image.open(io.BytesIO(content), formats=images.FORMATS)
     images.validate_pixel_count(image.width * image.height, source)
+    images.report_unread_frames(image, source)
     # Pillow keeps 8 of the 16 bits of a PNG file with several channels, and rescales a PGM file by its maximum value.
     is_wide_png = image.format == "PNG" and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[0].args)
     if is_wide_png or content.startswith((b"P5", b"P6")):

@@ -9,10 +9,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
 import platformdirs
 from etils import epath
 
 from sod_jax.errors import SodError
+
+PARTIAL_FILE_PATTERN = "." + "[0-9a-f]" * 32 + ".partial*"  # The temporary files of `atomic_output_path`, and locks.
 
 
 def get_cache_directory(*parts: str) -> Path:
@@ -61,17 +64,49 @@ def atomic_output_path(path: epath.PathLike) -> Iterator[Path]:
             epath.Path(temporary_path).copy(destination, overwrite=True)
         return
     temporary_path, backup_path = (destination.parent / f".{uuid.uuid4().hex}.partial" for _ in range(2))
+    with _lock_partial_file(temporary_path):
+        try:
+            yield temporary_path
+            if temporary_path.is_dir() and destination.is_dir():
+                destination.rename(backup_path)
+            temporary_path.replace(destination)
+        finally:
+            for partial_path in (temporary_path, backup_path):
+                if partial_path.is_dir():
+                    shutil.rmtree(partial_path)
+                elif partial_path.exists():
+                    partial_path.unlink()
+
+
+def remove_abandoned_partial_files(directory: Path) -> None:
+    """Removes the temporary files that killed processes left in `directory`. Those of running processes are kept."""
+    for path in {directory / path.name.removesuffix(".lock") for path in directory.glob(PARTIAL_FILE_PATTERN)}:
+        # The file is locked, or belongs to another user.
+        with contextlib.suppress(OSError), _lock_partial_file(path, blocking=False):
+            path.unlink()
+
+
+@contextlib.contextmanager
+def _lock_partial_file(path: Path, *, blocking: bool = True) -> Iterator[None]:
+    """Marks `path` as in use. The operating system releases the lock if the process is killed."""
+    lock_path = Path(f"{path}.lock")
+    lock = filelock.FileLock(lock_path).acquire(blocking=blocking)
     try:
-        yield temporary_path
-        if temporary_path.is_dir() and destination.is_dir():
-            destination.rename(backup_path)
-        temporary_path.replace(destination)
+        with lock:
+            yield
     finally:
-        for leftover in (temporary_path, backup_path):
-            if leftover.is_dir():
-                shutil.rmtree(leftover)
-            elif leftover.exists():
-                leftover.unlink()
+        lock_path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def wrap_write_errors(path: epath.PathLike) -> Iterator[None]:
+    """Converts an `OSError` to a `SodError` that names the output `path`, not its temporary file."""
+    try:
+        yield
+    except OSError as error:
+        raise SodError(
+            f"{path} cannot be written ({error.strerror or error}). Correct that, or choose another path (--out)."
+        ) from None
 
 
 def write_atomically(path: epath.PathLike, content: bytes) -> None:

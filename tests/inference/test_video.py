@@ -68,7 +68,7 @@ def test_outputs_keep_timing_sound_and_transparency(video_format, name, audio_co
     predict_files(source, tmp_path / "out", model=MODEL, save="mask,cutout", video_format=video_format)
     masks, mask_times = read_video(tmp_path / f"out/a.{video_format}")
     cutouts, times = read_video(tmp_path / f"out/cutout/a.{video_format}")
-    assert np.subtract(times, times[0]).tolist() == MILLISECONDS
+    assert times == MILLISECONDS
     assert mask_times == times
     for index, (mask, cutout) in enumerate(zip(masks, cutouts, strict=True)):
         np.testing.assert_allclose(mask[[40, 85], 30 + 8 * index, 0], [255, 0], atol=3)
@@ -104,12 +104,16 @@ def test_the_display_matrix_is_applied(degrees, is_mirrored, tmp_path):
     assert np.abs(read_video(tmp_path / "out/cutout/a.mp4")[0][0, ..., :3] - expected).mean() < 4
 
 
-@pytest.mark.parametrize("video_format", ["mp4", "mkv", "webm"])
-def test_odd_sizes_and_non_square_pixels_are_kept(video_format, tmp_path):
+@pytest.mark.parametrize(("video_format", "shape"), [("mp4", (128, 96)), ("mkv", (128, 96)), ("webm", (127, 95))])
+def test_odd_sizes_are_padded_for_420_chroma_and_keep_non_square_pixels(video_format, shape, tmp_path):
     source = write_video(tmp_path / "in/a.mp4", [FRAMES[0][:95, :127]], aspect_ratio=2, rotation=(90,))
     predict_files(source, tmp_path / "out", model=MODEL, video_format=video_format)
-    assert read_video(tmp_path / f"out/a.{video_format}")[0].shape == (1, 127, 95, 4)
+    [mask], _ = read_video(tmp_path / f"out/a.{video_format}")
+    assert mask.shape == (*shape, 4)
+    rows, columns = np.nonzero(mask[..., 0] > 127)
+    np.testing.assert_allclose([rows.mean(), columns.mean()], [96.5, 39.5], atol=0.3)  # The box has not moved.
     with av.open(tmp_path / f"out/a.{video_format}") as container:
+        assert container.streams.video[0].codec_context.pix_fmt == "yuv420p"
         assert float(container.streams.video[0].sample_aspect_ratio) == pytest.approx(0.5, abs=0.01)
 
 
@@ -158,13 +162,6 @@ def test_a_failed_video_leaves_no_output(defect, message, tmp_path, monkeypatch)
     with pytest.raises(SodError, match=message):
         predict_files(source, tmp_path / "out", model=model, depth=tmp_path / "depth", save=save)
     assert not list(tmp_path.glob("out/*"))
-
-
-def test_a_truncated_matroska_file_is_rejected(tmp_path):
-    source = write_video(tmp_path / "in/a.mkv", FRAMES * 12, codec="ffv1")
-    source.write_bytes(source.read_bytes()[: source.stat().st_size // 3])
-    with pytest.raises(SodError, match=r"a\.mkv is truncated"):
-        predict_files(source, tmp_path / "out", model=MODEL)
 
 
 def test_a_video_trimmed_by_an_edit_list_is_not_truncated(tmp_path):

@@ -95,3 +95,16 @@ def test_unwritable_paths_are_rejected(names, message, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(SodError, match=message):
         OutputWriter([tmp_path / name for name in names], [], overwrite=True)
+
+
+def test_a_failed_write_names_the_output(tmp_path):
+    with OutputWriter([tmp_path / "out/a.png"], []) as writer:
+        (tmp_path / "out/a.png").mkdir(parents=True)
+        with pytest.raises(SodError, match=r"out/a\.png cannot be written \(Is a directory"):
+            writer.write(tmp_path / "out/a.png", b"output")
+
+
+def test_a_read_only_directory_is_rejected_before_anything_is_computed(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.access", lambda path, mode: path != tmp_path)  # Root ignores permissions.
+    with pytest.raises(SodError, match=f"{tmp_path} is read-only"):
+        OutputWriter([tmp_path / "out/a.png"], [])
