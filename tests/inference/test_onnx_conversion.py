@@ -211,11 +211,14 @@ def test_transformer_block_has_only_native_operators():
 @pytest.mark.parametrize(
     "module", [nn.MultiHeadDotProductAttention(2), vit.Block(heads=2, rank=0)], ids=["flax", "vit"]
 )
-def test_multi_head_attention_becomes_one_operator(module):
+def test_multi_head_attention_has_four_dimensions_and_no_copies(module):
     function, x = apply_layer(module), sample_normal(0, 3, 5, 8)
     model = convert(function, x.shape[1:])
-    assert count_operators(model)["Attention"] == 1
-    assert not count_operators(model).keys() & {"Transpose", "Slice", "Softmax", "Mul"}
+    assert not count_operators(model).keys() & {"Attention", "Slice", "Mul", "Div"}
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    [weights] = [node.output[0] for node in graph.node if node.op_type == "Softmax"]
+    [shape] = [value.type.tensor_type.shape for value in graph.value_info if value.name == weights]
+    assert [side.dim_value for side in shape.dim[1:]] == [2, 5, 5]
     np.testing.assert_allclose(run_model(model, x)[0], jax.jit(function)(x), atol=1e-5)
 
 

@@ -1,4 +1,7 @@
-"""Recognises multi-head attention, however a network splits its heads, so that it becomes ONNX's Attention."""
+"""Recognises multi-head attention, however a network splits its heads, and rewrites it on arrays [B, H, N, D].
+
+ONNX's Attention operator is not used, because it needs opset 23.
+"""
 
 import math
 
@@ -18,8 +21,8 @@ def _get_probe_shape(node: Node, batch_size: object) -> list[int] | None:
     return sides if is_exact and all(isinstance(side, int) for side in sides) else None
 
 
-def _find_projection(x: Node) -> tuple[Node, int, float] | None:
-    """Returns (tokens [B, N, H * D], H, scale) if `x` is a scaled copy of a dense layer's channels, split into heads.
+def _find_projection(x: Node) -> Node | None:
+    """Returns `x` as heads [B, H, N, D] of a dense layer of its own, if it is a scaled part of a dense layer's result.
 
     The rearrangements between that layer and `x` are applied to an array of indices, to see which elements arrive.
     """
@@ -50,8 +53,9 @@ def _find_projection(x: Node) -> tuple[Node, int, float] | None:
     if not np.array_equal(indices.ravel(), expected.ravel()) or indices.shape[-2] != x.shape[1]:
         return None
     # Three layers are faster than one whose result is copied into three arrays.
-    weights = {name: None if array is None else array[..., start:stop] for name, array in x.params.items()}
-    return x.derive("linear", *x.inputs, shape=(*x.shape[:2], stop - start), **weights), head_count, scale
+    weights = {name: None if array is None else scale * array[..., start:stop] for name, array in x.params.items()}
+    tokens = x.derive("linear", *x.inputs, shape=(*x.shape[:2], stop - start), **weights)
+    return transpose(reshape(tokens, (*x.shape[:2], head_count, indices.shape[-1])), (0, 2, 1, 3))
 
 
 def _rearrange(step: Node, indices: np.ndarray, shape: list[int]) -> np.ndarray:
@@ -68,7 +72,7 @@ def _rearrange(step: Node, indices: np.ndarray, shape: list[int]) -> np.ndarray:
 
 
 def fuse_attention(node: Node, use_counts: UseCounts) -> Node | None:
-    """The `Rule` that adds attention(query, key, value; head_count, scale), on tokens [B, N, H * D]."""
+    """The `Rule` that gives the query, key and value a dense layer each, which includes any scale."""
     if node.op != "matmul":
         return None
     # `einsum` may compute the product as the transpose of value^T weights^T.
@@ -84,14 +88,11 @@ def _fuse_product(node: Node) -> Node | None:
     captures = next(match_pattern(("matmul", WEIGHTS_PATTERN, "value"), node, {}), None)
     if captures is None or captures["weights"].params["axis"] != node.ndim - 1:
         return None
-    projections = [
-        _find_projection(x) for x in (captures["query"], _transpose_matrices(captures["key"]), captures["value"])
-    ]
-    if None in projections:
+    query, key, value = map(
+        _find_projection, (captures["query"], _transpose_matrices(captures["key"]), captures["value"])
+    )
+    if not (query and key and value):
         return None
-    inputs, (head_count, *_), (query_scale, key_scale, value_scale) = zip(*filter(None, projections), strict=True)
-    if value_scale != 1:
-        return None
-    shape = (*inputs[0].shape[:2], inputs[2].shape[2])
-    y = node.derive("attention", *inputs, shape=shape, head_count=head_count, scale=query_scale * key_scale)
-    return reshape(transpose(reshape(y, (*shape[:2], head_count, node.shape[-1])), (0, 2, 1, 3)), node.shape)
+    logits = node.derive("matmul", query, _transpose_matrices(key), shape=(*query.shape[:3], key.shape[2]))
+    weights = logits.derive("softmax", logits, axis=3)
+    return reshape(node.derive("matmul", weights, value, shape=(*query.shape[:3], value.shape[3])), node.shape)

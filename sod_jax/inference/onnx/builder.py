@@ -114,9 +114,10 @@ class GraphBuilder:
         return self.emit_shape([ast.literal_eval(expression)])
 
     def emit_reshape(self, name: str, shape: Sequence[Any]) -> str:
-        if sum(map(jax.export.is_symbolic_dim, shape)) == 1:
+        if sum(map(jax.export.is_symbolic_dim, shape)) == 1 and 0 not in shape:
             shape = [-1 if jax.export.is_symbolic_dim(side) else side for side in shape]
-        return self.emit("Reshape", name, self.emit_shape(shape))
+        # Without allowzero, a size of 0 means the operand's size on that axis.
+        return self.emit("Reshape", name, self.emit_shape(shape), allowzero=int(-1 not in shape))
 
     def get_layout(self, node: Node) -> Layout:
         return tuple(range(node.ndim)) if node.op == "constant" else self.tensors[node].layout

@@ -1,4 +1,4 @@
-"""Converts a function to an ONNX model, and the bodies of its loops to subgraphs."""
+"""Converts a function to an ONNX model, and the bodies of its loops and branches to subgraphs."""
 
 import functools
 import importlib.metadata
@@ -19,9 +19,11 @@ from sod_jax.inference.onnx.canonicalization import canonicalize_node, merge_rea
 from sod_jax.inference.onnx.decompositions import split_scan_operands
 from sod_jax.inference.onnx.graph import Node, Rule, rewrite_graph, sort_nodes
 from sod_jax.inference.onnx.tracing import trace_function
+from sod_jax.inference.onnx.widening import widen_node
 
-OPSET_VERSION = 23  # The first with Attention.
+OPSET_VERSION = 20  # The first with Gelu. Its IR version is 9.
 REWRITE_RULES: tuple[Rule, ...] = (
+    widen_node,
     canonicalize_node,
     functools.partial(fusion.fuse_patterns, fusion.NORMALIZATION_PATTERNS),
     functools.partial(fusion.fuse_patterns, fusion.ACTIVATION_PATTERNS),
@@ -136,4 +138,15 @@ def _emit_while(builder: GraphBuilder, node: Node, *inputs: Node) -> list[str]:
     return builder.emit_outputs("Loop", ["", *map(builder.get_name, [condition, *carry])], len(carry), body=body)
 
 
-EMITTERS = operators.EMITTERS | {"scan": _emit_scan, "while": _emit_while}
+def _emit_cond(builder: GraphBuilder, node: Node, *inputs: Node) -> list[str]:
+    first_branch, *other_branches = map(core.jaxpr_as_fun, node.params["branches"])
+    functions: dict[str, Callable[..., Any]] = {
+        "then_branch": lambda index, *operands: first_branch(*operands),
+        "else_branch": lambda index, *operands: jax.lax.switch(index - 1, other_branches, *operands),
+    }
+    bodies = {name: _build_body(builder, function, inputs, []) for name, function in functions.items()}
+    is_first = builder.emit("Equal", builder.get_name(inputs[0]), np.int32(0))
+    return builder.emit_outputs("If", [is_first], len(node.equation.outvars), **bodies)
+
+
+EMITTERS = operators.EMITTERS | {"cond": _emit_cond, "scan": _emit_scan, "while": _emit_while}

@@ -12,6 +12,7 @@ from jax import lax
 from jax.extend import core
 
 from sod_jax.inference.onnx import indexing
+from sod_jax.inference.onnx.empty_arrays import select_empty_decomposition
 from sod_jax.inference.onnx.graph import invert_permutation
 
 MAX_UNROLLED_LENGTH = 32  # Unrolling makes each step's weights constants. Longer scans become ONNX loops.
@@ -63,7 +64,7 @@ def _has_onnx_convolution(params: dict[str, Any]) -> bool:
 
 
 def _decompose_pooling(op_type: str, x: jax.Array, **params: Any) -> jax.Array:
-    """Applies "MaxPool" or "AveragePool" over a `reduce_window`'s windows."""
+    """Applies "MaxPool" or "SumPool" over a `reduce_window`'s windows."""
     sizes, strides, padding = params["window_dimensions"], params["window_strides"], params["padding"]
     dilations, dtype = params["window_dilation"], x.dtype
     shape = jax.eval_shape(functools.partial(lax.reduce_window_sum_p.bind, **params), x.astype(jnp.float32)).shape
@@ -85,19 +86,15 @@ def _decompose_pooling(op_type: str, x: jax.Array, **params: Any) -> jax.Array:
     attributes["pads"] = tuple(padding[axis][side] for side in (0, 1) for axis in axes)
     y = pool_p.bind(x, shape=(*x.shape[:2], *shape[-len(axes) :]), op_type=op_type, **attributes)
     y = y.reshape(shape).transpose(invert_permutation(order))
-    if op_type == "AveragePool":
-        y *= math.prod(sizes)
-    return (y if jnp.issubdtype(dtype, jnp.floating) else jnp.rint(y)).astype(dtype)
+    return y.astype(dtype)
+
+
+def _decompose_min_pooling(x: jax.Array, **params: Any) -> jax.Array:
+    return (-_decompose_pooling("MaxPool", -x.astype(jnp.float32), **params)).astype(x.dtype)
 
 
 def _decompose_cumulative(combine: Callable[..., jax.Array], x: jax.Array, *, axis: int, reverse: bool) -> jax.Array:
     return lax.associative_scan(combine, x, reverse, axis)
-
-
-def _decompose_cond(index: jax.Array, *operands: jax.Array, branches: Sequence[Any], **_: Any) -> list[jax.Array]:
-    """Computes every branch, and selects the results of one."""
-    results = [core.jaxpr_as_fun(branch)(*operands) for branch in branches]
-    return [lax.select_n(index, *cases) for cases in zip(*results, strict=True)]
 
 
 def split_scan_operands[T](operands: Sequence[T], params: dict[str, Any]) -> tuple[Sequence[T], ...]:
@@ -107,6 +104,8 @@ def split_scan_operands[T](operands: Sequence[T], params: dict[str, Any]) -> tup
 
 def _unroll_scan(*operands: jax.Array, **params: Any) -> list[jax.Array]:
     constants, carry, arrays = split_scan_operands(operands, params)
+    if not params["length"]:
+        return [*carry, *(jnp.zeros((0, *y.shape), y.dtype) for y in params["jaxpr"].out_avals[len(carry) :])]
     step, results = -1 if params["reverse"] else 1, []
     for index in range(params["length"])[::step]:
         slices = [lax.index_in_dim(x, index, keepdims=False) for x in arrays]
@@ -117,8 +116,21 @@ def _unroll_scan(*operands: jax.Array, **params: Any) -> list[jax.Array]:
 
 
 def _compute_atan2(y: jax.Array, x: jax.Array) -> jax.Array:
-    angle = jnp.where(y == 0, 0, jnp.arctan(y / x))
-    return jnp.where(x < 0, angle + jnp.where(y < 0, -jnp.pi, jnp.pi), angle)
+    def has_sign_bit(value: jax.Array) -> jax.Array:
+        return (value < 0) | (1 / value < 0)
+
+    ratio = jnp.where(jnp.abs(y) == jnp.abs(x), jnp.abs(jnp.sign(y)), jnp.abs(y / x))  # Also for 0 / 0 and inf / inf.
+    angle = jnp.where(has_sign_bit(x), jnp.pi - jnp.arctan(ratio), jnp.arctan(ratio))
+    return jnp.where(has_sign_bit(y), -angle, angle)
+
+
+def _compute_log1p(x: jax.Array, **_: Any) -> jax.Array:
+    return jnp.where(jnp.abs(x) < 0.5, 2 * jnp.arctanh(x / (2 + x)), jnp.log(1 + x))
+
+
+def _compute_integer_power(x: jax.Array, *, y: int) -> jax.Array:
+    """Multiplies, because Pow goes through floating point and does not wrap around."""
+    return functools.reduce(lax.mul, [x] * y, jnp.ones_like(x))
 
 
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
@@ -126,7 +138,6 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "atan2": _compute_atan2,
     "cbrt": lambda x, **_: jnp.sign(x) * jnp.abs(x) ** (1 / 3),
     "clamp": lambda low, x, high: jnp.minimum(jnp.maximum(x, low), high),
-    "cond": _decompose_cond,
     "cumlogsumexp": functools.partial(_decompose_cumulative, jnp.logaddexp),
     "cummax": functools.partial(_decompose_cumulative, lax.max),
     "cummin": functools.partial(_decompose_cumulative, lax.min),
@@ -134,18 +145,18 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "dynamic_slice": indexing.decompose_dynamic_slice,
     "dynamic_update_slice": indexing.decompose_dynamic_update_slice,
     "exp2": lambda x, **_: jnp.exp(x * math.log(2)),
-    "expm1": lambda x, **_: jnp.exp(x) - 1,
+    "expm1": lambda x, **_: jnp.tanh(x / 2) * (jnp.exp(x) + 1),  # exp(x) - 1 cancels near 0.
     "gather": indexing.decompose_gather,
     "is_finite": lambda x: jnp.abs(x) < jnp.inf,
-    "log1p": lambda x, **_: jnp.log(1 + x),
+    "log1p": _compute_log1p,
     "log2": lambda x, **_: jnp.log(x) / math.log(2),
     "ne": lambda x, y: ~(x == y),
     "one_minus_square": lambda x, **_: (1 + x) * (1 - x),
     "reduce_and": lambda x, *, axes, **_: x.astype(jnp.int32).min(axes) > 0,
     "reduce_or": lambda x, *, axes, **_: x.astype(jnp.int32).max(axes) > 0,
     "reduce_window_max": functools.partial(_decompose_pooling, "MaxPool"),
-    "reduce_window_min": lambda x, **params: -_decompose_pooling("MaxPool", -x, **params),
-    "reduce_window_sum": functools.partial(_decompose_pooling, "AveragePool"),
+    "reduce_window_min": _decompose_min_pooling,
+    "reduce_window_sum": functools.partial(_decompose_pooling, "SumPool"),
     "split": _decompose_split,
     "stack": lambda *arrays, axis: jnp.concatenate([jnp.expand_dims(x, axis) for x in arrays], axis),
     "tile": _decompose_tile,
@@ -159,6 +170,8 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
 
 def select_decomposition(equation: Any) -> Callable[..., Any] | None:
     """Returns a function of the equation's operands that computes its results, or None if it needs none."""
+    if simplification := select_empty_decomposition(equation):
+        return simplification
     params = equation.params
     function: Callable[..., Any] | None
     match equation.primitive.name:
@@ -168,6 +181,10 @@ def select_decomposition(equation: Any) -> Callable[..., Any] | None:
             function = _decompose_convolution
         case "scan" if not jax.export.is_symbolic_dim(params["length"]) and params["length"] <= MAX_UNROLLED_LENGTH:
             function = _unroll_scan
+        case "integer_pow" if jnp.issubdtype(equation.outvars[0].aval.dtype, jnp.integer):
+            function = _compute_integer_power
+        case "scatter" if params["update_jaxpr"] is not None:  # `.at[...].apply` has no ONNX operator.
+            function = None
         case name:
             function = DECOMPOSITIONS.get(name)
     return None if function is None else functools.partial(function, **params)

@@ -8,7 +8,15 @@ from typing import Any
 import cv2
 import numpy as np
 
-from sod_jax.inference.onnx.graph import Node, UseCounts, invert_permutation, make_constant, reshape, transpose
+from sod_jax.inference.onnx.graph import (
+    Node,
+    UseCounts,
+    invert_permutation,
+    is_float,
+    make_constant,
+    reshape,
+    transpose,
+)
 
 # A pattern is (op, *operand patterns), a name that captures a node, or a number that matches a scalar constant.
 # ("@", name, pattern) captures a node that also matches a pattern.
@@ -60,7 +68,7 @@ def _fuse_softmax(node: Node, x: Node, **parts: Node) -> Node | None:
 
 def _fuse_layer_norm(node: Node, x: Node, epsilon: Node, **parts: Node) -> Node | None:
     axis = _get_reduced_axis(x, [parts["sum"], parts["square_sum"]], [parts["shift"], parts["variance"]])
-    if axis != x.ndim - 1 or math.isnan(get_scalar(epsilon)):
+    if axis != x.ndim - 1 or x.shape != node.shape or math.isnan(get_scalar(epsilon)):
         return None
     scale = _get_channel_vector(parts.get("scale", make_constant(np.float32(1))), x, -1)
     if scale is None or not get_scalar(parts["count"]) == get_scalar(parts["square_count"]) == x.shape[-1]:
@@ -70,10 +78,7 @@ def _fuse_layer_norm(node: Node, x: Node, epsilon: Node, **parts: Node) -> Node 
 
 def _fuse_activation(op_type: str, **attributes: Any) -> Callable[..., Node | None]:
     def fuse(node: Node, x: Node) -> Node | None:
-        is_float = np.issubdtype(node.dtype, np.floating)
-        return (
-            node.derive("activation", x, op_type=op_type, **attributes) if is_float and x.shape == node.shape else None
-        )
+        return x.derive("activation", x, op_type=op_type, **attributes) if is_float(x) else None
 
     return fuse
 
@@ -82,10 +87,16 @@ def _fuse_leaky_relu(node: Node, x: Node, slope: Node) -> Node | None:
     return None if math.isnan(alpha := get_scalar(slope)) else _fuse_activation("LeakyRelu", alpha=alpha)(node, x)
 
 
-def _cancel_scaling(node: Node, x: Node, factor: Node, divisor: Node) -> Node | None:
-    """Removes the window's area from a mean that is written as a sum and a division."""
-    is_pooled = (x.inputs[0] if x.op == "transpose" else x).op == "pool"
-    return x if is_pooled and get_scalar(factor) == get_scalar(divisor) else None
+def _fuse_silu(node: Node, x: Node) -> Node:
+    return node.derive("mul", x, x.derive("activation", x, op_type="Sigmoid"))
+
+
+def _fuse_average_pooling(node: Node, x: Node, divisor: Node) -> Node | None:
+    pool = x.inputs[0] if x.op == "transpose" else x
+    if pool.params.get("op_type") != "SumPool" or get_scalar(divisor) != math.prod(pool.params["kernel_shape"]):
+        return None
+    pool = dataclasses.replace(pool, params=pool.params | {"op_type": "AveragePool"})
+    return transpose(pool, x.params["permutation"]) if x.op == "transpose" else pool
 
 
 def _make_softmax_patterns(maximum: Pattern) -> list[Pattern]:
@@ -108,13 +119,14 @@ type PatternTable = list[tuple[Pattern, Callable[..., Node | None]]]
 ACTIVATION_PATTERNS: PatternTable = [
     (("max", "x", 0.0), _fuse_activation("Relu")),
     (("select_n", ("ge", "x", 0.0), ("mul", "slope", "x"), "x"), _fuse_leaky_relu),
+    (("mul", "x", ("logistic", "x")), _fuse_silu),
     (("mul", ("mul", 0.5, "x"), ("erfc", ("mul", ("neg", "x"), math.sqrt(0.5)))), _fuse_activation("Gelu")),
     (("mul", "x", ("mul", 0.5, ("add", 1.0, ("tanh", _GELU_ARGUMENT)))), _fuse_activation("Gelu", approximate="tanh")),
 ]
 NORMALIZATION_PATTERNS: PatternTable = [
     (("mul", _CENTERED, ("mul", _INVERSE_DEVIATION, "scale")), _fuse_layer_norm),
     (("mul", _CENTERED, _INVERSE_DEVIATION), _fuse_layer_norm),
-    (("div", ("mul", "x", "factor"), "divisor"), _cancel_scaling),
+    (("div", "x", "divisor"), _fuse_average_pooling),
     *((pattern, _fuse_softmax) for pattern in _make_softmax_patterns(_MAXIMUM)),
     *((pattern, _fuse_softmax) for pattern in _make_softmax_patterns(("max", -math.inf, _MAXIMUM))),
 ]
@@ -124,7 +136,7 @@ def fuse_patterns(patterns: PatternTable, node: Node, use_counts: UseCounts) -> 
     """Given `patterns`, the `Rule` that applies the first one that matches."""
     for pattern, fuse in patterns:
         for captures in match_pattern(pattern, node, {}):
-            if fused := fuse(node, **captures):
+            if (fused := fuse(node, **captures)) and fused.shape == node.shape:
                 return fused
     return None
 
@@ -188,7 +200,7 @@ def _is_average(kernel: np.ndarray) -> bool:
 def fuse_resampling(node: Node, use_counts: UseCounts) -> Node | None:
     """The `Rule` that recognises bilinear resizing and average pooling in products over two axes of a 4-D array."""
     captures = next(match_pattern(("linear", ("@", "rows", ("transpose", ("linear", "x")))), node, {}), None)
-    if captures is None or node.ndim != 4:
+    if captures is None or node.ndim != 4 or not is_float(node):
         return None
     permutation, layers = captures["rows"].params["permutation"], (captures["rows"].inputs[0], node)
     if permutation[-1] == 3 or any(layer.params["bias"] is not None for layer in layers):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 type Shape = tuple[Any, ...]  # Each dimension is an int, or a symbolic expression in the batch size.
@@ -51,6 +52,10 @@ class Node:
 def make_constant(value: Any) -> Node:
     array = np.asarray(value)
     return Node("constant", (), array.shape, array.dtype, {"value": array}, is_static=True)
+
+
+def is_float(x: Node) -> bool:
+    return jnp.issubdtype(x.dtype, jnp.floating)
 
 
 def has_symbolic_dimension(shape: Iterable[Any]) -> bool:

@@ -1,5 +1,6 @@
-"""XLA's gather, scatter and dynamic slices, in terms of ONNX's GatherND and ScatterND."""
+"""XLA's gather, scatter and dynamic slices, in terms of ONNX's GatherND and ScatterElements."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,10 +11,11 @@ from jax.extend import core
 
 from sod_jax.inference.onnx.graph import Shape, invert_permutation
 
-# Both take coordinates [..., N] into the operand's first N axes. They are only traced, never run.
-gather_nd_p, scatter_nd_p = core.Primitive("gather_nd"), core.Primitive("scatter_nd")
+# These are only traced, never run. The first takes coordinates [..., N] into the operand's first N axes, and the second
+# takes the row of each element of a matrix of updates.
+gather_nd_p, scatter_rows_p = core.Primitive("gather_nd"), core.Primitive("scatter_rows")
 gather_nd_p.def_abstract_eval(lambda x, index: x.update(shape=index.shape[:-1] + x.shape[index.shape[-1] :]))
-scatter_nd_p.def_abstract_eval(lambda x, index, updates, reduction: x)
+scatter_rows_p.def_abstract_eval(lambda x, rows, updates, reduction: x)
 
 SCATTER_REDUCTIONS = {
     "scatter": "none",
@@ -87,14 +89,19 @@ def decompose_scatter(
     updates = updates.transpose(_get_result_order(updates.ndim, numbers.offset_dims))
     updates = jnp.expand_dims(updates, [batch_ndim + axis for axis in collapsed_axes])
     windows = Windows(x.shape, indices, updates.shape[batch_ndim:], numbers)
-    x, coordinates = x.transpose(windows.operand_order), windows.coordinates
-    length = x.shape[0]
+    x, coordinates = x.transpose(windows.operand_order), jnp.unstack(windows.coordinates, axis=-1)
+    # ONNX Runtime's ScatterND loses updates of one element from several threads, so the operand becomes a matrix.
+    rows = sum(index * math.prod(x.shape[axis + 1 : len(coordinates)]) for axis, index in enumerate(coordinates))
+    row_count, column_count = math.prod(x.shape[: len(coordinates)]), math.prod(x.shape[len(coordinates) :])
+    y = x.reshape(row_count, column_count)
     if mode != lax.GatherScatterMode.CLIP:  # Updates that are out of bounds go to an extra row, which is dropped.
-        is_in_bounds = jnp.expand_dims(windows.is_in_bounds, range(batch_ndim - coordinates.ndim, 0))
-        coordinates = jnp.where(is_in_bounds | (jnp.arange(coordinates.shape[-1]) > 0), coordinates, length)
-        x = jnp.pad(x, [(0, 1)] + [(0, 0)] * (x.ndim - 1))
-    y = scatter_nd_p.bind(x, coordinates, updates.transpose(windows.block_order), reduction=reduction)
-    return lax.slice_in_dim(y, 0, length).transpose(invert_permutation(windows.operand_order))
+        rows = jnp.where(jnp.expand_dims(windows.is_in_bounds, range(-len(coordinates), 0)), rows, row_count)
+        y = jnp.pad(y, [(0, 1), (0, 0)])
+    updates = updates.transpose(windows.block_order).reshape(-1, column_count)
+    y = scatter_rows_p.bind(
+        y, jnp.broadcast_to(jnp.reshape(rows, (-1, 1)), updates.shape), updates, reduction=reduction
+    )
+    return lax.slice_in_dim(y, 0, row_count).reshape(x.shape).transpose(invert_permutation(windows.operand_order))
 
 
 def decompose_dynamic_slice(x: jax.Array, *starts: jax.Array, slice_sizes: Shape) -> jax.Array:
@@ -106,5 +113,7 @@ def decompose_dynamic_slice(x: jax.Array, *starts: jax.Array, slice_sizes: Shape
 
 
 def decompose_dynamic_update_slice(x: jax.Array, update: jax.Array, *starts: jax.Array) -> jax.Array:
+    if update.shape == x.shape:
+        return update
     axes = tuple(range(x.ndim))
     return lax.scatter(x, jnp.stack(starts), update, lax.ScatterDimensionNumbers(axes, (), axes), mode="clip")

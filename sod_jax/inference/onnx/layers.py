@@ -71,17 +71,16 @@ def emit_layer_norm(builder: GraphBuilder, node: Node, x: Node) -> str:
     return builder.emit("LayerNormalization", *inputs, epsilon=node.params["epsilon"])
 
 
-def emit_attention(builder: GraphBuilder, node: Node, *inputs: Node) -> str:
-    head_counts = dict.fromkeys(["q_num_heads", "kv_num_heads"], node.params["head_count"])
-    return builder.emit("Attention", *map(builder.get_name, inputs), scale=node.params["scale"], **head_counts)
-
-
 def emit_pooling(builder: GraphBuilder, node: Node, x: Node) -> str:
     attributes = {name: value for name, value in node.params.items() if name not in ("op_type", "shape")}
-    if node.params["op_type"] == "AveragePool":
-        attributes["count_include_pad"] = 1
     if set(attributes.get("dilations", ())) == {1}:
         del attributes["dilations"]
+    if node.params["op_type"] == "SumPool":  # ONNX has none, and a rescaled mean is inexact even for counts.
+        maps = builder.emit_reshape(builder.get_name(x), (x.shape[0] * x.shape[1], 1, *x.shape[2:]))
+        kernel = np.ones((1, 1, *attributes["kernel_shape"]), np.float32)
+        return builder.emit_reshape(builder.emit("Conv", maps, kernel, **attributes), node.shape)
+    if node.params["op_type"] == "AveragePool":
+        attributes["count_include_pad"] = 1
     return builder.emit(node.params["op_type"], builder.get_name(x), **attributes)
 
 

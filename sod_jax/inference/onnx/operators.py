@@ -6,24 +6,16 @@ the logical order.
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
-from sod_jax.inference.onnx import layers
-from sod_jax.inference.onnx.builder import GraphBuilder, Layout, Tensor, get_storage_dtype
+from sod_jax.inference.onnx import elementwise, layers, reductions
+from sod_jax.inference.onnx.builder import GraphBuilder, Layout, Tensor
 from sod_jax.inference.onnx.graph import Node, Shape, has_symbolic_dimension, invert_permutation, make_constant
 
 MIN_VECTOR_LENGTH = 8
-UNARY_OP_TYPES = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Neg Sign Sin Sinh Sqrt Tan Tanh"
-ELEMENTWISE_OP_TYPES = {
-    **{op_type.lower(): op_type for op_type in f"{UNARY_OP_TYPES} Add Sub Mul Div Pow Max Min".split()},
-    **{"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"},
-    "logistic": "Sigmoid",
-}
-REDUCTION_OP_TYPES = {f"reduce_{name.lower()}": f"Reduce{name}" for name in ("Sum", "Max", "Min", "Prod")}
 
 
 def _select_layout(builder: GraphBuilder, node: Node) -> Layout:
@@ -47,33 +39,9 @@ def _keep_layout(emit: Callable[..., str]) -> Callable[..., Tensor]:
     return emit_in_layout
 
 
+@_keep_layout
 def _emit_elementwise(builder: GraphBuilder, node: Node, layout: Layout, *names: str) -> str:
-    x = names[0]
-    match node.op:
-        case "activation":
-            return builder.emit(node.params["op_type"], x, **{k: v for k, v in node.params.items() if k != "op_type"})
-        case "and" | "or" | "xor" | "not":
-            return builder.emit(("" if node.dtype == np.bool_ else "Bitwise") + node.op.title(), *names)
-        case "convert_element_type":
-            return builder.emit_cast(x, node.dtype)
-        case "square":
-            return builder.emit("Mul", x, x)
-        case "cube":
-            return builder.emit("Mul", builder.emit("Mul", x, x), x)
-        case "integer_pow":
-            return builder.emit("Pow", x, np.array(node.params["y"], node.dtype))
-        case "rsqrt":
-            return builder.emit("Reciprocal", builder.emit("Sqrt", x))
-        case "erfc":
-            return builder.emit("Sub", np.float32(1), builder.emit("Erf", x))
-        case "rem":
-            return builder.emit("Mod", *names, fmod=1)
-        case "round" if node.params["rounding_method"] == jax.lax.RoundingMethod.AWAY_FROM_ZERO:
-            magnitude = builder.emit("Floor", builder.emit("Add", builder.emit("Abs", x), np.float32(0.5)))
-            return builder.emit("Mul", builder.emit("Sign", x), magnitude)
-        case "round":
-            return builder.emit("Round", x)
-    return builder.emit(ELEMENTWISE_OP_TYPES[node.op], *names)
+    return elementwise.emit_elementwise(builder, node, *names)
 
 
 def _emit_arithmetic(builder: GraphBuilder, node: Node, *inputs: Node) -> Tensor:
@@ -90,36 +58,7 @@ def _emit_arithmetic(builder: GraphBuilder, node: Node, *inputs: Node) -> Tensor
             else x
             for x in inputs
         )
-    return _keep_layout(_emit_elementwise)(builder, node, *inputs)
-
-
-def _emit_select(builder: GraphBuilder, node: Node, layout: Layout, selector: str, *cases: str) -> str:
-    if node.dtype == np.bool_:  # ONNX Runtime's Where takes no booleans.
-        cases = tuple(builder.emit_cast(case, np.int32) for case in cases)
-    y, selector_dtype = cases[0], node.inputs[0].dtype
-    for index, case in enumerate(cases[1:], 1):
-        condition = (
-            selector if selector_dtype == np.bool_ else builder.emit("Equal", selector, np.array(index, selector_dtype))
-        )
-        y = builder.emit("Where", condition, case, y)
-    return builder.emit_cast(y, bool) if node.dtype == np.bool_ else y
-
-
-def _emit_reduction(builder: GraphBuilder, node: Node, x: Node) -> Tensor:
-    layout, axes = builder.get_layout(x), node.params["axes"]
-    name, stored_axes = builder.get_name(x, layout), [layout.index(axis) for axis in axes]
-    if np.dtype(x.dtype).kind in "bu":  # ONNX Runtime lacks reductions of booleans and most unsigned types.
-        name = builder.emit_cast(name, np.int64 if node.op in REDUCTION_OP_TYPES else np.int32)
-    if node.op in REDUCTION_OP_TYPES:
-        y = builder.emit(
-            REDUCTION_OP_TYPES[node.op], name, builder.emit_shape(stored_axes), keepdims=0, noop_with_empty_axes=1
-        )
-    else:
-        y = builder.emit("ArgMax" if node.op == "argmax" else "ArgMin", name, axis=stored_axes[0], keepdims=0)
-    if get_storage_dtype(node.dtype) != np.float32:
-        y = builder.emit_cast(y, node.dtype)
-    kept_axes = [axis for axis in layout if axis not in axes]
-    return Tensor(y, tuple(map(sorted(kept_axes).index, kept_axes)))
+    return _emit_elementwise(builder, node, *inputs)
 
 
 def _group_axes(shape: Shape, other_shape: Shape) -> list[list[int]]:
@@ -195,33 +134,14 @@ def _emit_iota(builder: GraphBuilder, node: Node) -> str:
 
 def _emit_indexing(builder: GraphBuilder, node: Node, x: Node, coordinates: Node, *updates: Node) -> str:
     indices = builder.emit_cast(builder.get_name(coordinates), np.int64)
-    op_type = "ScatterND" if updates else "GatherND"
+    op_type = "ScatterElements" if updates else "GatherND"
     return builder.emit(op_type, builder.get_name(x), indices, *map(builder.get_name, updates), **node.params)
 
 
-def _emit_top_k(builder: GraphBuilder, node: Node, x: Node) -> Sequence[str]:
-    inputs = [builder.get_name(x), builder.emit_shape([node.params["k"]])]
-    values, indices = builder.emit_outputs("TopK", inputs, 2, axis=node.params["axis"])
-    return [values, builder.emit_cast(indices, np.int32)]
-
-
-def _emit_sort(builder: GraphBuilder, node: Node, *inputs: Node) -> Sequence[str]:
-    """Sorts by each key in turn, from the last. TopK is stable."""
-    axis, names = node.params["dimension"], list(map(builder.get_name, inputs))
-    length = builder.emit_shape([inputs[0].shape[axis]])
-    for index in reversed(range(node.params["num_keys"])):
-        _, order = builder.emit_outputs("TopK", [names[index], length], 2, axis=axis, largest=0)
-        names = [builder.emit("GatherElements", name, order, axis=axis) for name in names]
-    return names
-
-
-_OTHER_ELEMENTWISE_OPS = "activation and or xor not convert_element_type square cube integer_pow rsqrt erfc rem round"
-
 EMITTERS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys([*ELEMENTWISE_OP_TYPES, *_OTHER_ELEMENTWISE_OPS.split()], _keep_layout(_emit_elementwise)),
-    **dict.fromkeys([*REDUCTION_OP_TYPES, "argmax", "argmin"], _emit_reduction),
+    **dict.fromkeys(elementwise.ELEMENTWISE_OPS, _emit_elementwise),
+    **dict.fromkeys(reductions.OP_TYPES, reductions.emit_reduction),
     **dict.fromkeys(["add", "sub", "mul", "div"], _emit_arithmetic),
-    "attention": layers.emit_attention,
     "concatenate": _keep_layout(
         lambda builder, node, layout, *names: builder.emit(
             "Concat", *names, axis=layout.index(node.params["dimension"])
@@ -247,14 +167,13 @@ EMITTERS: dict[str, Callable[..., Any]] = {
             builder, x, list(map(layout.index, node.params["dimensions"]))
         )
     ),
-    "scatter_nd": _emit_indexing,
-    "select_n": _keep_layout(_emit_select),
+    "scatter_rows": _emit_indexing,
     "slice": _keep_layout(_emit_slice),
     "softmax": _keep_layout(
         lambda builder, node, layout, x: builder.emit("Softmax", x, axis=layout.index(node.params["axis"]))
     ),
-    "sort": _emit_sort,
+    "sort": reductions.emit_sort,
     "take": _keep_layout(_emit_take),
-    "top_k": _emit_top_k,
+    "top_k": reductions.emit_top_k,
     "transpose": _emit_transpose,
 }
