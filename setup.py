@@ -57,7 +57,7 @@ setup(
         "cuda12": ["jax[cuda12]"],
         "gcs": ["gcsfs>=2026.12"],
         "hce": ["scikit-image>=0.26"],
-        "onnx": ["onnx>=1.24"],
+        "onnx": ["onnx>=1.24", "onnxruntime>=1.32"],
         "tpu": ["jax[tpu]"],
         "video": ["av>=19.2"],
         "test": [

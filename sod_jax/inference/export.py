@@ -14,14 +14,15 @@ import jax.numpy as jnp
 
 from sod_jax.errors import SodError, format_list, make_unknown_name_error
 from sod_jax.inference import model_file
+from sod_jax.inference.export_verification import Arrays, verify_export
 from sod_jax.inference.forward import forward
 from sod_jax.inference.model_file import SavedModel
 from sod_jax.inference.predictor import get_main_outputs
 from sod_jax.io.files import File
 from sod_jax.io.output_checks import OutputWriter
 from sod_jax.io.storage import is_bucket_path
-from sod_jax.models.user_network import wrap_user_errors
-from sod_jax.nn import merge_lora_params, resize
+from sod_jax.models.contract import wrap_user_errors
+from sod_jax.nn import resize
 
 ONNX_OUTPUT_NAMES = {"depth": "predicted_depth"}  # Inputs and outputs share one namespace, and "depth" is an input.
 
@@ -33,7 +34,7 @@ def make_standalone_function(model: SavedModel) -> Callable[..., dict[str, jax.A
     [B, size, size] by name: "saliency", and "depth" if the model predicts it.
     """
     network, size = model.module(jnp.float32), model.preprocessing.size
-    outputs, variables = get_main_outputs(network), model.variables | {"params": merge_lora_params(model.params)}
+    outputs, variables = get_main_outputs(network), model.merge_adapters()
 
     def predict(*inputs: jax.Array) -> dict[str, jax.Array]:
         batch = dict(zip(network.inputs, inputs, strict=True))
@@ -54,24 +55,50 @@ def _make_input_types(model: SavedModel) -> dict[str, jax.ShapeDtypeStruct]:
 def serialize_stablehlo(model: SavedModel) -> bytes:
     """Returns `make_standalone_function` as StableHLO for CPUs, GPUs and TPUs, with a symbolic batch size."""
     exporter = jax.export.export(jax.jit(make_standalone_function(model)), platforms=("cpu", "cuda", "tpu"))
-    return bytes(exporter(*_make_input_types(model).values()).serialize())
+    # Each operation would otherwise record its traceback, with the absolute paths of the source files.
+    traceback_limit = jax.config.values["jax_traceback_in_locations_limit"]
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    try:
+        return bytes(exporter(*_make_input_types(model).values()).serialize())
+    finally:
+        jax.config.update("jax_traceback_in_locations_limit", traceback_limit)
 
 
 def serialize_onnx(model: SavedModel, *, int8: bool = False, outputs: Sequence[str] | None = None) -> bytes:
     """Returns `make_standalone_function` as an ONNX model with a dynamic batch size, and its preprocessing."""
-    if importlib.util.find_spec("onnx") is None:
-        raise SodError("Exporting to ONNX needs the onnx package. Install it with: pip install 'sod-jax[onnx]'")
+    if not all(map(importlib.util.find_spec, ["onnx", "onnxruntime"])):
+        raise SodError("Exporting to ONNX needs onnx and onnxruntime. Install them with: pip install 'sod-jax[onnx]'")
     from sod_jax.inference.onnx.conversion import convert_function
 
     predict, outputs = make_standalone_function(model), outputs or get_main_outputs(model.module())
     preprocessing = dataclasses.asdict(model.preprocessing) | {"channels": "RGB", "resize": "bilinear"}
-    return convert_function(
-        lambda *inputs: list(map(predict(*inputs).__getitem__, outputs)),
-        _make_input_types(model),
-        [ONNX_OUTPUT_NAMES.get(name, name) for name in outputs],
-        metadata={"network": model.network, "preprocessing": json.dumps(preprocessing)},
-        int8=int8,
-    ).SerializeToString()
+    with wrap_user_errors(f"The network '{model.network}'", "to convert to ONNX"):
+        return convert_function(
+            lambda *inputs: list(map(predict(*inputs).__getitem__, outputs)),
+            _make_input_types(model),
+            [ONNX_OUTPUT_NAMES.get(name, name) for name in outputs],
+            metadata={"network": model.network, "preprocessing": json.dumps(preprocessing)},
+            int8=int8,
+        ).SerializeToString()
+
+
+def _export_stablehlo(model: SavedModel) -> bytes:
+    content = serialize_stablehlo(model)
+    verify_export(model, lambda batch: jax.export.deserialize(bytearray(content)).call(*batch.values()))
+    return content
+
+
+def _export_onnx(model: SavedModel, *, int8: bool = False) -> bytes:
+    content = serialize_onnx(model, int8=int8)
+
+    def run_onnx(batch: Arrays) -> Arrays:
+        import onnxruntime
+
+        maps = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]).run(None, batch)
+        return dict(zip(get_main_outputs(model.module()), maps, strict=True))
+
+    verify_export(model, run_onnx, is_quantized=int8)
+    return content
 
 
 class ExportFormat(NamedTuple):
@@ -83,9 +110,9 @@ class ExportFormat(NamedTuple):
 FORMATS = {
     "safetensors": ExportFormat(".safetensors", model_file.serialize_model),
     "compact": ExportFormat(".safetensors", lambda model: model_file.serialize_model(model, compact=True)),
-    "stablehlo": ExportFormat(".stablehlo", serialize_stablehlo),
-    "onnx": ExportFormat(".onnx", serialize_onnx),
-    "onnx-int8": ExportFormat(".onnx", functools.partial(serialize_onnx, int8=True)),
+    "stablehlo": ExportFormat(".stablehlo", _export_stablehlo),
+    "onnx": ExportFormat(".onnx", _export_onnx),
+    "onnx-int8": ExportFormat(".onnx", functools.partial(_export_onnx, int8=True)),
 }
 
 
@@ -96,7 +123,7 @@ def export(
     format: str | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Writes a model as one file.
+    """Writes a model as one file. ONNX and StableHLO are first run on a batch, and compared with `predict`.
 
     Args:
         model: A shipped model's name, a workdir or a model file.
@@ -110,8 +137,8 @@ def export(
         The path of the file.
 
     Raises:
-        SodError: The model cannot be loaded, the suffix is that of another format, the file may not be replaced, or
-            the network uses a JAX primitive that cannot be converted to ONNX.
+        SodError: The model cannot be loaded, the suffix is that of another format, the file may not be replaced, the
+            network cannot be converted, or its export differs from `predict`. No file is written then.
     """
     if not isinstance(output_path, str | os.PathLike) or is_bucket_path(output_path):
         raise SodError(f"output_path={output_path!r} must be a local path.")

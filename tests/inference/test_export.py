@@ -125,8 +125,9 @@ def test_network_that_needs_a_concrete_batch_size_is_rejected(suffix, tmp_path, 
         sod_jax.export(save_random_model(tmp_path, "batch_loop"), tmp_path / f"model{suffix}")
 
 
-def test_onnx_export_without_the_extra_names_it(tmp_path, monkeypatch, restore_registries):
-    monkeypatch.setitem(sys.modules, "onnx", None)
+@pytest.mark.parametrize("package", ["onnx", "onnxruntime"])
+def test_onnx_export_without_the_extra_names_it(package, tmp_path, monkeypatch, restore_registries):
+    monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(SodError, match=r"pip install 'sod-jax\[onnx\]'"):
         sod_jax.export(save_random_model(tmp_path, "small_nnx"), tmp_path / "model.onnx")
     assert not (tmp_path / "model.onnx").exists()
