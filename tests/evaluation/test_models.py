@@ -82,10 +82,11 @@ def test_saved_maps_are_scored_against_data(scenes):
 
 
 @pytest.mark.parametrize("order", ["abc", "cba"])
-def test_every_model_is_scored_on_the_union_of_the_test_sets(order, models, scenes, tmp_path):
+def test_every_model_is_scored_on_the_union_of_the_test_sets(order, models, scenes, tmp_path, monkeypatch):
+    monkeypatch.chdir(scenes)
     model = load_model(models / "synergy")
     for name, test_sets in {"a": ["val"], "b": ["more"], "c": []}.items():
-        write_model(tmp_path / name, model, test_sets=[str(scenes / test_set) for test_set in test_sets])
+        write_model(tmp_path / name, model, test_sets=test_sets)
     lines = run_command("evaluate", "--model", *(tmp_path / name for name in order)).splitlines()[2:8]
     expected = [[count, method] for count in "75" for method in order]
     assert [line.split()[2:0:-1] for line in lines] == expected
