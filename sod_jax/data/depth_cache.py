@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from sod_jax.data.cache_entries import remove_path
-from sod_jax.io.storage import atomic_output_path
+from sod_jax.io.storage import atomic_output_path, remove_abandoned_partial_files
 from sod_jax.runtime.parallel import ordered_map
 from sod_jax.runtime.progress import make_progress_bar
 
@@ -31,8 +30,7 @@ def load_or_compute_rows(
             return np.load(path, mmap_mode="r")
         except FileNotFoundError, ValueError, EOFError:
             pass
-        for leftover in path.parent.glob(".*.partial"):  # From a killed process.
-            remove_path(leftover)
+        remove_abandoned_partial_files(path.parent)
         rows = make_progress_bar(ordered_map(compute_row, range(row_count)), description, row_count)
         # Unlike writes to a memory map, these raise OSError on a full disk.
         with atomic_output_path(path) as temporary_path, temporary_path.open("wb") as file:

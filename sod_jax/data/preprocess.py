@@ -93,13 +93,6 @@ class Preprocessing:
         if np.shape(image_shape) not in ((2,), (3,)):
             raise SodError(f"image_shape must be the image's (height, width), not {image_shape!r:.80}.")
         settings = DepthSettings.from_user_input(depth_kind, depth_scale, intrinsics)
-        if (
-            isinstance(depth, np.ndarray)
-            and depth.dtype == np.uint8
-            and depth.shape[2:] == (3,)
-            and np.ptp(depth, 2).any()
-        ):
-            return self.encode_depth(depth, image_shape)  # `Predictor.prepare` passes its HHA image as `depth`.
         if hha is not None:
             if depth is not None or settings != DepthSettings():
                 raise SodError("hha is read as it is, so depth, depth_kind, depth_scale and intrinsics must be None.")

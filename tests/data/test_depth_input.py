@@ -54,7 +54,7 @@ def test_a_precomputed_hha_file_is_read_as_it_is(tmp_path):
         ("plain", {"depth": LEVELS}, "depth_kind"),
         ("plain", {"depth": MILLIMETRES.T}, "swapped"),
         ("plain", {"depth": "missing.png"}, "missing.png does not exist"),
-        ("plain", {"depth": Image.fromarray(IMAGE)}, "is coloured"),
+        ("plain", {"depth": IMAGE}, "is coloured"),
         ("plain", {"image_shape": IMAGE}, "image_shape must be"),
         ("hha", {"hha": IMAGE}, "must be None"),
     ],
