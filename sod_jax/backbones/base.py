@@ -91,6 +91,17 @@ class Backbone(Layer):
         """
         raise NotImplementedError
 
+    @nn.nowrap
+    def get_tensor_level(self, name: str) -> int | None:
+        """Returns the level that a tensor of a weights file belongs to, or None if it has none.
+
+        A file is rejected if `convert_weights` does not read all tensors of the levels in use.
+
+        Args:
+            name: The tensor's name, which may be that of a deeper variant of the architecture.
+        """
+        return None
+
 
 def to_hwio(weight: np.ndarray) -> np.ndarray:
     """Transposes a PyTorch convolution weight [out, in, H, W] to a Flax kernel [H, W, in, out]."""

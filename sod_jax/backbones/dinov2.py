@@ -71,3 +71,7 @@ class DINOv2(Backbone):
     @nn.nowrap
     def convert_weights(self, layer: str, state_dict: Mapping[str, np.ndarray]) -> dict[str, Any]:
         return vit.convert_weights(state_dict) if layer == TRANSFORMER else {}
+
+    @nn.nowrap
+    def get_tensor_level(self, name: str) -> int | None:
+        return 2 if name.startswith(("encoder.", "embeddings.")) and name != "embeddings.mask_token" else None

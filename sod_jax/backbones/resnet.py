@@ -52,3 +52,7 @@ class ResNet(Backbone):
         scale = state_dict[f"{norm}.weight"] / np.sqrt(state_dict[f"{norm}.running_var"] + BATCH_NORM_EPSILON)
         bias = state_dict[f"{norm}.bias"] - state_dict[f"{norm}.running_mean"] * scale
         return {"kernel": to_hwio(state_dict[f"{conv}.weight"]) * scale, "bias": bias}
+
+    @nn.nowrap
+    def get_tensor_level(self, name: str) -> int | None:
+        return {"conv1": 2, "bn1": 2, "layer1": 3, "layer2": 4, "layer3": 5, "layer4": 6}.get(name.partition(".")[0])

@@ -1,5 +1,6 @@
 """VGG-16 and VGG-19 (Simonyan and Zisserman, 2015)."""
 
+import re
 from collections.abc import Mapping
 
 import flax.linen as nn
@@ -31,7 +32,16 @@ class VGG(Backbone):
 
     @nn.nowrap
     def convert_weights(self, layer: str, state_dict: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        # torchvision and timm number every convolution, ReLU and pool in one sequence.
         block, i = map(int, layer.removeprefix("conv").split("_"))
-        name = f"features.{sum(2 * count + 1 for count in self.convs[: block - 1]) + 2 * (i - 1)}"
+        name = f"features.{self._count_layers(block - 1) + 2 * (i - 1)}"
         return {"kernel": to_hwio(state_dict[f"{name}.weight"]), "bias": state_dict[f"{name}.bias"]}
+
+    @nn.nowrap
+    def get_tensor_level(self, name: str) -> int | None:
+        match = re.match(r"features\.(\d+)", name)
+        return 2 + sum(int(match[1]) >= self._count_layers(block) for block in (2, 3, 4)) if match else None
+
+    @nn.nowrap
+    def _count_layers(self, block_count: int) -> int:
+        """torchvision and timm number every convolution, ReLU and pool in one sequence."""
+        return sum(2 * count + 1 for count in self.convs[:block_count])

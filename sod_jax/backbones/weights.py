@@ -4,26 +4,39 @@ import functools
 import hashlib
 import logging
 import operator
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-import jax
 import numpy as np
 import safetensors
-from flax.traverse_util import unflatten_dict
+from flax.traverse_util import flatten_dict, unflatten_dict
 
+from sod_jax.backbones.base import Backbone
 from sod_jax.backbones.discovery import Backbones
 from sod_jax.backbones.partition import merge_params
 from sod_jax.backbones.registry import get_backbone_spec, make_backbone
-from sod_jax.errors import SodError
+from sod_jax.errors import SodError, format_list
 
 log = logging.getLogger(__name__)
 
 FILE_NAME = "model.safetensors"
 CLASSIFIER_PREFIXES = ("pre_logits", "classifier")  # Tensors that no backbone uses; 470 MB in VGG.
 ERROR_HINT = 'Set config.weights (--config.weights) to a .safetensors file, or to "random" for random initialisation.'
+
+
+class _StateDict(dict[str, np.ndarray]):
+    """A file's tensors by name. `read_names` are those that have been looked up."""
+
+    def __init__(self, tensors: Mapping[str, np.ndarray]) -> None:
+        super().__init__(tensors)
+        self.read_names: set[str] = set()
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        self.read_names.add(name)
+        return super().__getitem__(name)
 
 
 def load_pretrained_backbones(params: Mapping[str, Any], backbones: Backbones, source: str) -> dict[str, Any]:
@@ -50,9 +63,9 @@ def load_pretrained_backbones(params: Mapping[str, Any], backbones: Backbones, s
                 raise SodError(f"The backbone '{name}' has no pretrained weights.")
             pin = (spec.revision, spec.sha256) if location == spec.repository else ()
             path = _resolve_weights_path(location, *pin)
-            loaded = merge_params(loaded, _convert_checkpoint(params, backbones, name, path))
-            if jax.tree.map(np.shape, loaded) != jax.tree.map(np.shape, dict(params)):
-                raise SodError(f"The weights in {location} have other shapes than {name} at this width.")
+            converted = _convert_checkpoint(params, backbones, name, path)
+            _validate_converted(converted, params, name, location)
+            loaded = merge_params(loaded, converted)
     except SodError as error:
         raise SodError(f"{error} {ERROR_HINT}") from error.__cause__
     return loaded
@@ -110,14 +123,42 @@ def _convert_checkpoint(params: Mapping[str, Any], backbones: Backbones, name: s
     try:
         with safetensors.safe_open(path, "numpy") as file:
             keys = [key for key in file.keys() if not key.startswith(CLASSIFIER_PREFIXES)]  # noqa: SIM118
-            state_dict = {key: np.asarray(file.get_tensor(key), np.float32) for key in keys}
-        return unflatten_dict({layer: module.convert_weights(layer[-1], state_dict) for layer in layer_paths})
+            state_dict = _StateDict({key: np.asarray(file.get_tensor(key), np.float32) for key in keys})
+        converted = unflatten_dict({layer: module.convert_weights(layer[-1], state_dict) for layer in layer_paths})
     except safetensors.SafetensorError as error:
         raise SodError(f"{path} is not a valid safetensors file ({error}).") from None
     except KeyError as error:
         raise SodError(f"{path} does not contain {name} weights: it has no tensor {error}.") from None
     except ValueError:
         raise SodError(f"The weights in {path} have other shapes than {name}.") from None
+    _validate_all_read(module, state_dict, path)
+    return converted
+
+
+def _validate_all_read(module: Backbone, state_dict: _StateDict, path: Path) -> None:
+    """Rejects unread tensors of the levels in use, such as the further blocks of a deeper variant."""
+    name, read_names = module.registry_name, state_dict.read_names
+    unread_names = sorted(key for key in state_dict.keys() - read_names if not key.endswith("num_batches_tracked"))
+    levels = set(map(module.get_tensor_level, read_names))
+    if extra_names := [key for key in unread_names if module.get_tensor_level(key) in levels - {None}]:
+        raise SodError(f"{path} has tensors that {name} does not: {format_list(extra_names, 4)}.")
+    # Without `get_tensor_level`, a further block cannot be told from a level that the network does not use.
+    patterns = {re.sub(r"\d+", "0", key) for key in read_names if None in levels}
+    if similar_names := [key for key in unread_names if re.sub(r"\d+", "0", key) in patterns]:
+        log.warning("The backbone %s does not read these tensors of %s: %s.", name, path, format_list(similar_names, 4))
+
+
+def _validate_converted(converted: Mapping[str, Any], params: Mapping[str, Any], name: str, location: str) -> None:
+    expected = flatten_dict(dict(params), sep="/")
+    for key, value in flatten_dict(dict(converted), sep="/").items():
+        if key not in expected:
+            siblings = [other for other in expected if other.startswith(key.rpartition("/")[0])]
+            raise SodError(f"convert_weights of {name} returns {key}, but the network has {format_list(siblings)}.")
+        if np.shape(value) != np.shape(expected[key]):
+            raise SodError(
+                f"The weights in {location} have other shapes than {name} at this width: {key} is {np.shape(value)}, "
+                f"not {np.shape(expected[key])}."
+            )
 
 
 def _resolve_weights_path(
