@@ -5,9 +5,16 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+from flax.traverse_util import flatten_dict
 from jax.interpreters import partial_eval
 
+from sod_jax.errors import SodError
+
 type Variables = dict[str, Any]  # Flax variable collections: "params" and, for some networks, others.
+
+# A model file names each tensor by its path, joined by "/", and reserves these.
+DIGESTS_TENSOR_NAME = "training_images"
+COLLECTION_PREFIX = "@"  # Starts the names of tensors outside "params", as in "@batch_stats/norm/mean".
 
 
 class NetworkOutput(Protocol):
@@ -50,9 +57,26 @@ def make_abstract_inputs(network: Network, size: int, batch_size: int = 1) -> li
 
 def init_variables(network: Network, size: int, key: jax.Array | None = None) -> Variables:
     """Returns the network's initial variables. Under `jax.eval_shape`, it gives their shapes without computing."""
-    return dict(
-        run_initializers(network.init, jax.random.key(0) if key is None else key, make_abstract_inputs(network, size))
-    )
+    key = jax.random.key(0) if key is None else key
+    variables = dict(run_initializers(network.init, key, make_abstract_inputs(network, size)))
+    for path, value in flatten_dict(variables).items():
+        _validate_storable(path, value)
+    return variables
+
+
+def _validate_storable(path: tuple[str, ...], value: Any) -> None:
+    """Rejects a variable that a model file could not restore."""
+    is_reserved = path == ("params", DIGESTS_TENSOR_NAME) or path[1].startswith(COLLECTION_PREFIX)
+    if is_reserved or any("/" in name for name in path):
+        raise SodError(
+            f"A model file cannot store the variable {path}: no name may contain '/', and a top-level one may neither "
+            f"start with '{COLLECTION_PREFIX}' nor be '{DIGESTS_TENSOR_NAME}'. Rename the layer or variable."
+        )
+    if not jax.tree_util.all_leaves([value]) or jnp.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key):
+        raise SodError(
+            f"The variable {path} must be one numeric array, not a {type(value).__name__}. Sow values only to "
+            "'intermediates'; those of other collections would not reach the loss."
+        )
 
 
 def run_initializers(init: Callable[..., Any], key: jax.Array, abstract_inputs: Sequence[Any]) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 from flax import nnx, traverse_util
+from flax.core.scope import in_filter
 
 from sod_jax.models.base import Variables
 from sod_jax.models.user_network import CallOptions, UserNetwork, get_parameters
@@ -33,7 +34,8 @@ class NNXNetwork(UserNetwork):
             if isinstance(node, nnx.BatchNorm):
                 node.axis_name = axis_name
         result = module(*inputs, **keywords)
-        return result, {name: values for name, values in _get_variables(module).items() if train and name in mutable}
+        updated = _get_variables(module) if train else {}
+        return result, {name: values for name, values in updated.items() if in_filter(mutable, name)}
 
     def _construct(self, key: jax.Array, inputs: Any, keywords: dict[str, Any]) -> Any:
         rngs = {"rngs": nnx.Rngs(key)} if "rngs" in get_parameters(self.module_class) else {}

@@ -10,6 +10,7 @@ import flax.linen as nn
 from sod_jax.errors import SodError, format_list, make_unknown_name_error
 from sod_jax.models import user_network
 from sod_jax.models.base import Network
+from sod_jax.models.contract import validate_network
 from sod_jax.models.lean import LeanNet
 from sod_jax.models.pcanet import PCANet
 from sod_jax.models.synergy import SynergyNet
@@ -92,7 +93,7 @@ def _adapt_module(module: type, kwargs: tuple[Any, ...], inputs: tuple[str, ...]
     if not issubclass(module, nn.Module):
         from sod_jax.models.nnx_network import NNXNetwork as adapter  # flax.nnx is slow to import.
     network = adapter(module, kwargs, inputs, size, dtype)
-    network.validate()
+    validate_network(network, module.__name__, size)
     return network
 
 

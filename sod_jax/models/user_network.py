@@ -1,13 +1,9 @@
-"""Adapts a plain Flax module to the `Network` protocol, and checks the contract of `register_network`."""
+"""Adapts a plain Flax module to the `Network` protocol."""
 
-import contextlib
 import dataclasses
 import functools
 import inspect
-import os
-import traceback
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -19,9 +15,6 @@ from sod_jax.models.base import Variables, init_variables, make_abstract_inputs
 
 STEP_COLLECTION = "training_step"  # Holds the last step's number for a module that takes `step`.
 SUPPLIED_ARGUMENTS = frozenset({"self", "parent", "name", "dtype", "param_dtype", "rngs"})
-CHECK_BATCH_SIZE = 2
-# The standard library, the installed packages and this package.
-LIBRARY_PATHS = tuple(str(Path(x).parents[i]) + os.sep for x, i in ((os.__file__, 0), (jax.__file__, 1), (__file__, 1)))
 
 
 class NamedLogits(NamedTuple):
@@ -85,19 +78,6 @@ def validate_signature(module: Any, inputs: tuple[str, ...]) -> None:
         raise SodError(f"{module.__name__}.__call__ takes `{min(flags)}`, but the mode is passed as `train`.")
 
 
-@contextlib.contextmanager
-def wrap_user_errors(subject: str, phase: str, hint: str = "") -> Iterator[None]:
-    """Turns any exception into a `SodError` that names the last line of the user's code in its traceback."""
-    try:
-        yield
-    except SodError:
-        raise
-    except Exception as error:
-        frames = [x for x in traceback.extract_tb(error.__traceback__) if not x.filename.startswith(LIBRARY_PATHS)]
-        location = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
-        raise SodError(f"{subject} fails {phase}{location}: {type(error).__name__}: {error}{hint}") from error
-
-
 @dataclasses.dataclass(frozen=True)
 class UserNetwork:
     """A user's module as a `Network`. Its variables have the same paths as those of the module alone."""
@@ -115,7 +95,8 @@ class UserNetwork:
 
     @functools.cached_property
     def outputs(self) -> tuple[str, ...]:
-        names = jax.eval_shape(self.apply, self._abstract_variables, *self._abstract_inputs).maps()
+        variables = jax.eval_shape(lambda: init_variables(self, self.size))
+        names = jax.eval_shape(self.apply, variables, *make_abstract_inputs(self, self.size)).maps()
         return ("saliency", *(name for name in names if name != "saliency"))
 
     def init(self, rngs: jax.Array, /, *inputs: jax.Array) -> Variables:
@@ -155,21 +136,6 @@ class UserNetwork:
             collections[STEP_COLLECTION] = {"step": keywords["step"]}
         return output if mutable is False else (output, collections)
 
-    def validate(self) -> None:
-        """Traces initialisation, training and inference on abstract inputs, and raises `SodError` on any failure."""
-        subject = f"{self.module_class.__name__}, on {self.size}x{self.size} inputs,"
-        with wrap_user_errors(subject, "in initialisation"):
-            variables = self._abstract_variables
-        if not jax.tree.leaves(variables.get("params")):
-            raise SodError(f"{self.module_class.__name__} has no parameters to train.")
-        with wrap_user_errors(subject, "in training (train=True)"):
-            mutable = [name for name in variables if name != "params"]
-            apply = functools.partial(self.apply, train=True, rng=jax.random.key(0), mutable=mutable)
-            jax.eval_shape(apply, variables, *self._abstract_inputs)
-        hint = " Use BatchNorm(use_running_average=not train) and Dropout(deterministic=not train)."
-        with wrap_user_errors(subject, "in inference (train=False)", hint):
-            _ = self.outputs
-
     def _init(self, key: jax.Array, inputs: list[jax.Array], keywords: dict[str, Any]) -> Variables:
         raise NotImplementedError
 
@@ -179,14 +145,6 @@ class UserNetwork:
     @property
     def _constructor_kwargs(self) -> dict[str, Any]:
         return dict(self.kwargs) | ({"dtype": self.dtype} if "dtype" in get_parameters(self.module_class) else {})
-
-    @property
-    def _abstract_inputs(self) -> list[jax.ShapeDtypeStruct]:
-        return make_abstract_inputs(self, self.size, CHECK_BATCH_SIZE)
-
-    @functools.cached_property
-    def _abstract_variables(self) -> Variables:
-        return jax.eval_shape(lambda: init_variables(self, self.size))
 
     def _select_keywords(self, **keywords: Any) -> dict[str, Any]:
         parameters = inspect.signature(self.module_class.__call__).parameters
@@ -217,14 +175,16 @@ class LinenNetwork(UserNetwork):
         return dict(self.module_class(**self._constructor_kwargs).init(key, *inputs, **keywords))
 
     def _apply(self, variables: Variables, inputs: tuple[Any, ...], options: CallOptions) -> tuple[Any, Variables]:
-        def synchronize_batch_norm(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        def configure_module(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
             if isinstance(context.module, nn.BatchNorm):
                 object.__setattr__(context.module, "axis_name", options.axis_name)
+            if options.rng is not None:
+                object.__setattr__(context.module, "has_rng", lambda _name: True)
             return call(*args, **kwargs)
 
-        # Linen draws from the "params" stream for any other stream that it is not given.
+        # Linen draws from the "params" stream for any other stream that it is not given, so every stream exists.
         rngs = None if options.rng is None else {"params": options.rng}
-        with nn.intercept_methods(synchronize_batch_norm):
+        with nn.intercept_methods(configure_module):
             module = self.module_class(**self._constructor_kwargs)
             result, collections = module.apply(
                 variables, *inputs, **options.keywords, rngs=rngs, mutable=options.mutable

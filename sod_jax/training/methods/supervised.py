@@ -11,8 +11,9 @@ from ml_collections import ConfigDict
 from sod_jax.errors import SodError, format_list
 from sod_jax.losses import LOSSES, compute_registered_loss, compute_weighted_loss, depth_l1
 from sod_jax.models.base import Variables
+from sod_jax.models.contract import wrap_user_errors
 from sod_jax.models.registry import IMPORT_HINT, NETWORKS, get_network_spec, make_network
-from sod_jax.models.user_network import get_default_kwargs, wrap_user_errors
+from sod_jax.models.user_network import get_default_kwargs
 from sod_jax.nn import resize
 from sod_jax.training.config_validation import NON_NEGATIVE, validate_keys
 from sod_jax.training.methods.base import Batch, Method, Players, StepContext
