@@ -6,7 +6,8 @@ from typing import Any
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from sod_jax.backbones.discovery import Backbones
-from sod_jax.backbones.registry import ParamPath, get_backbone_spec
+from sod_jax.backbones.registry import get_backbone_spec
+from sod_jax.nn.module_discovery import ParamPath
 
 
 def partition_frozen(params: Mapping[str, Any], backbones: Backbones) -> tuple[dict[str, Any], dict[str, Any]]:

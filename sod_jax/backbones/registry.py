@@ -10,8 +10,7 @@ from sod_jax.backbones.base import Backbone
 from sod_jax.backbones.resnet import ResNet
 from sod_jax.backbones.vgg import VGG
 from sod_jax.errors import make_unknown_name_error
-
-type ParamPath = tuple[str, ...]
+from sod_jax.nn.module_discovery import ParamPath
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +54,7 @@ BACKBONES: dict[str, BackboneSpec | Callable[..., Backbone]] = {
         is_frozen=dinov2.is_frozen,
     ),
 }
+BUILT_IN_BACKBONES = tuple(BACKBONES.values())
 
 
 def get_backbone_spec(name: str) -> BackboneSpec:

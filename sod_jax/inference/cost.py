@@ -1,5 +1,6 @@
 """A model's size and arithmetic cost."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -20,11 +21,12 @@ def count_parameters(model: SavedModel) -> int:
 def count_flops(model: SavedModel) -> int:
     """Returns the FLOPs of predicting one image's saliency: 2 for each multiply-add of a convolution or product.
 
-    Layers that the prediction does not depend on are not counted, and nor is resampling.
+    Layers that the prediction does not depend on are not counted, and nor are resampling and merged adapters.
     """
     network = model.module(np.float32)
     inputs = make_abstract_inputs(network, model.preprocessing.size)
-    jaxpr = jax.make_jaxpr(lambda *arguments: network.apply(*arguments).saliency)(model.variables, *inputs).jaxpr
+    variables = jax.eval_shape(lambda params: dataclasses.replace(model, params=params).merge_adapters(), model.params)
+    jaxpr = jax.make_jaxpr(lambda *arguments: network.apply(*arguments).saliency)(variables, *inputs).jaxpr
     jaxpr, _ = partial_eval.dce_jaxpr(jaxpr, [True], instantiate=True)
     return 2 * _count_multiply_adds(jaxpr, [True] * len(jaxpr.invars))
 

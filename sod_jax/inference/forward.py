@@ -55,9 +55,17 @@ def compute_maps_with_attention(
 
 
 @functools.cache
-def make_jitted_forward(network: Network, preprocessing: Preprocessing, outputs: tuple[str, ...]) -> jax.stages.Wrapped:
+def make_jitted_forward(
+    network: Network, preprocessing: Preprocessing, outputs: tuple[str, ...], mesh: Any
+) -> jax.stages.Wrapped:
+    """Returns `forward` on each device's shard of a batch.
+
+    With automatic partitioning, cuDNN attention would put a memory address into the compilation cache's key.
+    """
     function = functools.partial(forward, network, preprocessing, outputs, jax.default_backend())
-    return jax.jit(function, compiler_options=get_compiler_options(network.dtype))
+    batch_spec = jax.P(*mesh.axis_names)
+    sharded = jax.shard_map(function, mesh=mesh, in_specs=(jax.P(), batch_spec), out_specs=batch_spec, check_vma=False)
+    return jax.jit(sharded, compiler_options=get_compiler_options(network.dtype))
 
 
 @functools.cache

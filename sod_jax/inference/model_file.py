@@ -17,20 +17,23 @@ from flax import traverse_util
 from sod_jax.backbones import BACKBONES
 from sod_jax.backbones.discovery import find_backbones
 from sod_jax.backbones.partition import merge_params
+from sod_jax.backbones.registry import BUILT_IN_BACKBONES
 from sod_jax.data.preprocess import Preprocessing
 from sod_jax.errors import SodError
 from sod_jax.inference import compact as compact_form
+from sod_jax.inference.local_paths import omit_path_arguments, redact_config
 from sod_jax.inference.shipped import SHIPPED
 from sod_jax.inference.tensor_checks import validate_finite, validate_shapes
 from sod_jax.io.storage import as_path, open_local_copy, validate_format_version, write_atomically
-from sod_jax.models.base import Network, Variables, init_variables
+from sod_jax.models.base import COLLECTION_PREFIX, DIGESTS_TENSOR_NAME, Network, Variables, init_variables
 from sod_jax.models.registry import IMPORT_HINT, get_network_spec, make_network
+from sod_jax.nn import merge_lora_params
 from sod_jax.runtime.host_memory import copy_aligned
 
 FORMAT = 1
 FILE_NAME = "model.safetensors"
-METADATA_KEY, DIGESTS_TENSOR_NAME = "sod_jax", "training_images"
-COLLECTION_PREFIX = "@"  # Starts the names of tensors outside "params", as in "@batch_stats/norm/mean".
+METADATA_KEY = "sod_jax"
+CONFIG_FILENAME = "config.json"  # A workdir's config, beside its model file.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +46,7 @@ class SavedModel:
         params: Its float32 parameters.
         preprocessing: How its inputs are made.
         step: The training step at which it was saved.
-        test_sets: The datasets that `evaluate` scores it on by default.
+        test_sets: The datasets that `evaluate` scores it on by default. A file omits those that are paths.
         training_image_digests: Digests of the training images' pixels, so that `evaluate` can reject those images.
         collections: Its other Flax variables, such as "batch_stats".
         config: The nested config of its training run, without paths or step counts. Empty in files of 0.3.0.
@@ -67,6 +70,27 @@ class SavedModel:
         """Builds the network, to compute in `dtype`."""
         return make_network(self.network, self.module_kwargs, size=self.preprocessing.size, dtype=dtype)
 
+    @property
+    def has_user_code(self) -> bool:
+        """Whether the network or its backbone is a user's. Other models skip the checks that trace the network."""
+        if get_network_spec(self.network).inputs:
+            return True
+        return BACKBONES.get(getattr(self.module(), "backbone", "")) not in BUILT_IN_BACKBONES
+
+    def init_variables(self) -> Variables:
+        """Returns random variables of the network."""
+        return init_variables(self.module(), self.preprocessing.size)
+
+    def merge_adapters(self) -> Variables:
+        """Returns the variables for prediction, in which each low-rank adapter is added to its kernel."""
+        params = merge_lora_params(self.params, self.init_variables if self.has_user_code else None)
+        return self.variables | {"params": params}
+
+    def validate_shapes(self, subject: str) -> None:
+        """Rejects variables that do not fit the network. The message starts with `subject`."""
+        expected = jax.eval_shape(self.init_variables)
+        validate_shapes(_flatten_variables(self.variables), _flatten_variables(expected), subject)
+
 
 def save_model(model: SavedModel, path: str | os.PathLike[str], *, compact: bool = False) -> None:
     write_atomically(path, serialize_model(model, compact=compact))
@@ -77,16 +101,16 @@ def serialize_model(model: SavedModel, *, compact: bool = False) -> bytes:
     header: dict[str, Any] = {
         "format": FORMAT,
         "network": model.network,
-        "fields": dict(model.module_kwargs),
+        "fields": omit_path_arguments(model.network, model.module_kwargs, model.preprocessing.size),
         "preprocessing": dataclasses.asdict(model.preprocessing),
         "step": model.step,
-        "test_sets": list(model.test_sets),
+        "test_sets": [data for data in model.test_sets if not {"/", "\\"} & set(data)],
         "compact": compact,
-        "config": dict(model.config),
+        "config": redact_config(model.config),
     }
     params = model.params
     if compact:
-        backbones = find_backbones(lambda: init_variables(model.module(), model.preprocessing.size))
+        backbones = find_backbones(model.init_variables)
         params, header["backbones"] = compact_form.omit_pretrained_params(params, backbones)
         params = jax.tree.map(lambda x: np.asarray(x, np.float16), params)
     variables = _flatten_variables({"params": params, **model.collections})
@@ -145,10 +169,17 @@ def load_model(source: str | os.PathLike[str], backbone: str | os.PathLike[str] 
     model = dataclasses.replace(model, params=params, collections=collections, training_image_digests=digests)
     # Tracing the network is slow, so it is skipped where neither the file nor the code can have changed.
     is_verified = expected_checksum is not None or path in SHIPPED.values()
-    if not is_verified or get_network_spec(model.network).inputs:
-        expected = jax.eval_shape(lambda: init_variables(model.module(), model.preprocessing.size))
-        validate_shapes(_flatten_variables(model.variables), _flatten_variables(expected), str(path))
-    return model
+    if not is_verified or model.has_user_code:
+        model.validate_shapes(str(path))
+    return dataclasses.replace(model, test_sets=_read_workdir_test_sets(as_path(source)) or model.test_sets)
+
+
+def _read_workdir_test_sets(workdir: Any) -> list[str]:
+    """Returns `data.test` with its paths, or nothing if `workdir` is a file or has no config."""
+    try:
+        return json.loads((workdir / CONFIG_FILENAME).read_text())["data"]["test"]
+    except OSError, ValueError, KeyError, TypeError:
+        return []
 
 
 @contextlib.contextmanager

@@ -197,7 +197,7 @@ class Predictor(BatchRunner):
         """Returns the uint8 network inputs of one image, for `run`."""
         inputs = {"image": self.preprocessing.crop_and_resize(image)}
         if depth_input is not None:
-            inputs["depth"] = self.preprocessing.depth_input(depth_input, image.shape)
+            inputs["depth"] = self.preprocessing.encode_depth(depth_input, image.shape)
         return inputs
 
     def _read_and_report(
@@ -268,4 +268,7 @@ def load(
             "input loses parts of objects. Cut-outs are refined at the image's full resolution at any size."
         )
     preprocessing = dataclasses.replace(stored.preprocessing, size=int(size or training_size))
-    return Predictor(dataclasses.replace(stored, preprocessing=preprocessing), dtype=dtype, batch_size=batch_size)
+    resized = dataclasses.replace(stored, preprocessing=preprocessing)
+    if preprocessing.size != training_size and stored.has_user_code:  # It may have learnt position embeddings.
+        resized.validate_shapes(f"size={size} (--size) does not suit {model}, which was trained at {training_size} and")
+    return Predictor(resized, dtype=dtype, batch_size=batch_size)

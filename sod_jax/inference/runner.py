@@ -17,7 +17,6 @@ from sod_jax.inference.forward import (
 )
 from sod_jax.inference.model_file import SavedModel
 from sod_jax.models.base import Variables
-from sod_jax.nn import merge_lora_params
 from sod_jax.runtime.dtypes import resolve_dtype
 from sod_jax.runtime.host_memory import release_free_heap
 
@@ -37,8 +36,8 @@ class BatchRunner:
     """
 
     def __init__(self, model: SavedModel, *, dtype: str = "auto", batch_size: int | None = None) -> None:
-        self.model, self.params, self.preprocessing = model, merge_lora_params(model.params), model.preprocessing
-        self.variables = {"params": self.params, **model.collections}
+        self.model, self.variables, self.preprocessing = model, model.merge_adapters(), model.preprocessing
+        self.params = self.variables["params"]
         self.module = model.module(resolve_dtype(dtype))
         self._mesh = jax.sharding.Mesh(np.array(jax.local_devices()), "batch")
         self._cached_variables: Variables | None = None
@@ -65,7 +64,7 @@ class BatchRunner:
 
         `once` skips the kernel cache, which takes longer to build than it saves on a single batch.
         """
-        forward = make_jitted_forward(self.module, self.preprocessing, tuple(outputs))
+        forward = make_jitted_forward(self.module, self.preprocessing, tuple(outputs), self._mesh)
         pending_batches, padded_size = [], 0
         for chunk in itertools.batched(examples, self.batch_size, strict=False):
             # A short last batch is padded to the size that is already compiled.

@@ -1,13 +1,15 @@
 """Low-rank adapters (Hu et al., 2021): a frozen matrix W is tuned as W + down @ up."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen as nn
 import jax
 from flax.linen.dtypes import promote_dtype
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from sod_jax.nn.conv import Layer, make_uniform_initializer
+from sod_jax.nn.module_discovery import find_modules
 
 LORA_PARAM_NAMES = ("down", "up")
 
@@ -40,8 +42,20 @@ class AdaptedDense(Layer):
         return y.reshape(*batch_shape, self.features)
 
 
-def merge_lora_params(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns equivalent parameters in which every adapter is added to its kernel."""
-    if set(params) == {"kernel", "bias", *LORA_PARAM_NAMES}:
-        return {"kernel": params["kernel"] + params["down"] @ params["up"], "bias": params["bias"]}
-    return {name: merge_lora_params(value) if isinstance(value, Mapping) else value for name, value in params.items()}
+def merge_lora_params(params: Mapping[str, Any], init: Callable[[], Any] | None = None) -> dict[str, Any]:
+    """Returns equivalent parameters in which every adapter is added to its kernel.
+
+    Args:
+        params: A network's "params" collection.
+        init: Returns that network's variables. It is traced, so that only `AdaptedDense` layers are merged. Without
+            it, every layer with the parameters `kernel`, `down` and `up` is taken to be one.
+    """
+    merged = flatten_dict(dict(params))
+    layers = {
+        path[:-1] for path in merged if all((*path[:-1], name) in merged for name in ("kernel", *LORA_PARAM_NAMES))
+    }
+    if layers and init:
+        layers &= find_modules(init, lambda module: isinstance(module, AdaptedDense) or None).keys()
+    for layer in layers:
+        merged[*layer, "kernel"] = merged[*layer, "kernel"] + merged.pop((*layer, "down")) @ merged.pop((*layer, "up"))
+    return unflatten_dict(merged)

@@ -10,13 +10,13 @@ from etils import epath
 from flax import traverse_util
 
 from sod_jax.errors import SodError
-from sod_jax.inference.model_file import FILE_NAME
+from sod_jax.inference.model_file import CONFIG_FILENAME, FILE_NAME
 from sod_jax.io.storage import is_bucket_path, validate_format_version, write_atomically
 from sod_jax.training.config_migration import migrate_config
 from sod_jax.training.overrides import flatten_config
 
 FORMAT = 1
-CONFIG_FILENAME, LOCK_FILENAME, CHECKPOINT_DIRECTORY_NAME = "config.json", ".lock", "checkpoints"
+LOCK_FILENAME, CHECKPOINT_DIRECTORY_NAME = ".lock", "checkpoints"
 # These keys do not affect the steps already taken. Datasets are compared by content, not by path.
 MUTABLE_KEYS = frozenset(
     {"steps", "log_every", "validate_every", "checkpoint_every", "profile_steps", "accumulate", "deterministic"}
