@@ -30,3 +30,7 @@ def command(arguments: tuple[str, ...], workdir: str, **keywords: Any) -> None:
         raise SystemExit(128 + result.signal)
     if is_primary_process:
         click.echo(f"Trained for {result.step} steps. The model is {workdir.rstrip('/')}/model.safetensors.")
+        if result.model_step == 0:
+            click.echo("It has the initial model's weights, as no step scored higher on the validation data.")
+        elif result.model_step < result.step:
+            click.echo(f"It has the weights of step {result.model_step}, which scored highest on the validation data.")

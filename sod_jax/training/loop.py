@@ -14,7 +14,8 @@ from ml_collections import ConfigDict
 
 from sod_jax.data.pipeline import make_batch_iterator
 from sod_jax.errors import SodError
-from sod_jax.inference.model_file import SavedModel
+from sod_jax.inference.local_paths import omit_path_arguments
+from sod_jax.inference.model_file import SavedModel, read_model_header
 from sod_jax.inference.predictor import Predictor
 from sod_jax.io.storage import resolve_path
 from sod_jax.runtime.host_memory import copy_aligned
@@ -22,7 +23,6 @@ from sod_jax.runtime.progress import make_progress_bar
 from sod_jax.training import validation
 from sod_jax.training.checkpoints import Checkpoint
 from sod_jax.training.config import resolve_config
-from sod_jax.training.config_migration import keep_former_defaults
 from sod_jax.training.fine_tuning import load_initial_model
 from sod_jax.training.inputs import TrainingData, open_training_data
 from sod_jax.training.methods import Method, make_method
@@ -35,7 +35,7 @@ from sod_jax.training.step import StepMetrics
 from sod_jax.training.step_runner import StepRunner, prefetch_to_devices, replicate_state, validate_batch_size
 from sod_jax.training.stopping import NonFiniteStepCounter, capture_stop_signals
 from sod_jax.training.throughput import ThroughputMeter
-from sod_jax.training.workdir import MUTABLE_KEYS, read_config
+from sod_jax.training.workdir import MUTABLE_KEYS
 
 log = logging.getLogger(__name__)
 
@@ -49,10 +49,13 @@ class TrainResult(NamedTuple):
     Attributes:
         step: The number of completed steps.
         signal: The number of the signal that stopped the run before `config.steps`, or 0.
+        model_step: The step whose weights `model.safetensors` holds. It is 0 if no step beat the model of
+            `config.init` on the validation data.
     """
 
     step: int
     signal: int = 0
+    model_step: int = 0
 
 
 def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> TrainResult:
@@ -71,21 +74,23 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> TrainResult:
         raise SodError(f"workdir={workdir!r} must be a path.")
     config, workdir = resolve_config(config), epath.Path(resolve_path(workdir))
     is_primary = elect_primary_process(workdir)
-    unrecorded_keys = keep_former_defaults(config, call_on_primary(lambda: read_config(workdir), is_primary))
     method = make_method(config)
     validate_batch_size(method)
     abstract_state = jax.eval_shape(functools.partial(init_random_state, method))
     method.validate(abstract_state.params, abstract_state.collections)
+    omit_path_arguments(method.network, config.model.to_dict(), config.size)  # Fails now, not at the first save.
     initial_model = load_initial_model(method)
     data = open_training_data(method, initial_model)
-    settings = {key: value for key, value in flatten_config(config).items() if key not in unrecorded_keys}
+    settings = flatten_config(config) | data.fingerprints
     with contextlib.ExitStack() as stack:
-        writer, start = open_workdir(stack, workdir, settings | data.fingerprints, abstract_state, is_primary)
+        writer, start = open_workdir(stack, workdir, settings, abstract_state, is_primary)
         trainer = Trainer(
             method, data, writer, start or Checkpoint(0, create_train_state(method, initial_model), -math.inf)
         )
         del start, initial_model  # The step donates the state, and these would keep a copy.
-        return stack.enter_context(contextlib.closing(trainer)).run_steps()
+        stack.enter_context(contextlib.closing(trainer)).run_steps()
+    model_step = call_on_primary(lambda: read_model_header(workdir).step, is_primary)
+    return TrainResult(trainer.step, trainer.stop_signal if trainer.step < config.steps else 0, model_step)
 
 
 class Trainer:
@@ -95,6 +100,7 @@ class Trainer:
         self.method, self.config, self.data, self.writer = method, method.config, data, writer
         self.step, self.state, self.best_score = start.step, replicate_state(start.state), start.best_score
         self.stop_signal = 0
+        self._unsaved_model: SavedModel | None = None  # The best so far, until the next checkpoint or a better one.
         self._pending_metrics: collections.deque[tuple[int, StepMetrics]] = collections.deque()
         self._skipped_steps = NonFiniteStepCounter(min(MAX_SKIPPED_STEPS, self.config.steps - self.step))
         self._throughput = ThroughputMeter(self.config.batch_size, self.step)
@@ -104,7 +110,9 @@ class Trainer:
             None, "Training", self.config.steps, initial=self.step, unit="step", **options
         )
 
-    def run_steps(self) -> TrainResult:
+    def run_steps(self) -> None:
+        if self.config.init and self.data.validation_datasets and self.step == 0:
+            self.writer.write_scalars(0, self._validate(), {})
         config, run_step = self.config, StepRunner(self.method, self.data.preprocessing)
         source = make_batch_iterator(
             self.data.streams, range(self.step, config.steps), host=jax.process_index(), hosts=jax.process_count()
@@ -130,9 +138,8 @@ class Trainer:
                 if should_save:
                     self._save_checkpoint(is_final)
                 if is_final:
-                    return TrainResult(self.step, self.stop_signal if self.step < config.steps else 0)
+                    return
         self.writer.save_model(self._snapshot_model(), replace=False)  # No step was left to run.
-        return TrainResult(self.step)
 
     def close(self) -> None:
         self._profiler.close()
@@ -172,19 +179,26 @@ class Trainer:
         is_best = selection_score > self.best_score
         log.info("Step %d: %s%s.", self.step, validation.format_summary(scores), " (the best so far)" * is_best)
         if is_best:
-            self.writer.save_model(model)
-            self.best_score = selection_score
+            self._unsaved_model, self.best_score = model, selection_score
+        if self.step:  # A run that fails in its first steps leaves no model, so it can restart with another config.
+            self._save_best_model()
         return scores
+
+    def _save_best_model(self) -> None:
+        if self._unsaved_model:
+            self.writer.save_model(self._unsaved_model)
+        self._unsaved_model = None
 
     def _save_checkpoint(self, is_final: bool) -> None:
         # The model goes first: a run that is killed between the two writes it again.
         if is_final and self.best_score == -math.inf:
-            self.writer.save_model(self._snapshot_model())
+            self._unsaved_model = self._snapshot_model()
+        self._save_best_model()
         self.writer.save_checkpoint(Checkpoint(self.step, self.state, self.best_score))
 
     def _snapshot_model(self) -> SavedModel:
         variables = jax.tree.map(copy_aligned, get_model_variables(self.state))
-        # The recorded config has no local paths, and nothing that a resumed run may change.
+        # The recorded config names no data or initial weights, and nothing that a resumed run may change.
         excluded_keys = {"data", "init", "weights", *MUTABLE_KEYS}
         return SavedModel(
             network=self.method.network,

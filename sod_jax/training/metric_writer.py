@@ -32,10 +32,10 @@ class MetricWriter:
         self.local_directory = Path(self._staging.name if self._staging else workdir)
         stored_path = workdir / METRICS_FILENAME
         lines = stored_path.read_text().splitlines(keepends=True) if stored_path.exists() else []
-        kept_lines = [line for line in lines if line.endswith("}\n") and json.loads(line)["step"] <= step]
+        kept_lines = [line for line in lines if step and line.endswith("}\n") and json.loads(line)["step"] <= step]
         write_atomically(self.local_directory / METRICS_FILENAME, "".join(kept_lines).encode())
         self._events = EventsWriter(os.fspath(self.local_directory / "events"), f".{step}.{os.getpid()}")
-        self._write_event(step + 1, session_log=event_pb2.SessionLog(status=event_pb2.SessionLog.START))
+        self._write_event(step and step + 1, session_log=event_pb2.SessionLog(status=event_pb2.SessionLog.START))
 
     def write_scalars(self, step: int, values: Mapping[str, float], timings: Mapping[str, float]) -> None:
         row = {name: value if math.isfinite(value) else None for name, value in values.items()}

@@ -71,10 +71,10 @@ def train_step(
     def process_microbatch(microbatch: Batches, index: jax.Array) -> tuple[Players, Terms, Variables]:
         context = StepContext(step, jax.random.fold_in(device_key, index), state.collections, AXIS)
         gradients, terms, collections = compute_gradients(method, preprocessing, state.params, microbatch, context)
-        return gradients, terms, optax.tree.cast(collections, jnp.float32)
+        return gradients, jax.tree.map(jnp.float32, terms), optax.tree.cast_like(collections, state.collections)
 
     with tuned_for(platform, "training"):
-        gradients, scalars, collections = jax.lax.pmean(_average_over_microbatches(process_microbatch, batches), AXIS)
+        gradients, scalars, collections = _average_results(process_microbatch, batches)
 
     trainable_params, frozen_params = method.partition_params(state.params)
     new_params, optimizer_states = {}, {}
@@ -83,7 +83,6 @@ def train_step(
             gradients[group], state.optimizers[group], trainable_params[group]
         )
         new_params[group] = optax.apply_updates(trainable_params[group], updates)
-    collections = jax.tree.map(_restore_dtype, collections, state.collections)
     update_count = get_update_count(state.optimizers["network"])
     average = _update_average(state.average, new_params["network"], collections, config.ema_decay, update_count)
 
@@ -107,18 +106,30 @@ def make_pmapped_step(method: Method, preprocessing: Preprocessing, platform: st
     return jax.pmap(step, AXIS, in_axes=(None, 0, 0, 0), out_axes=None, donate_argnums=0)
 
 
-def _average_over_microbatches(function: Callable[[Batches, jax.Array], Any], batches: Batches) -> Any:
-    def apply(microbatches: Batches, indices: jax.Array) -> Any:
-        return function(*jax.tree.map(lambda x: x[0], (microbatches, indices)))
+def _average_results(function: Callable[[Batches, jax.Array], Any], batches: Batches) -> Any:
+    """Returns the mean of `function(microbatch, index)` over all microbatches and devices, in each result's dtype.
 
+    float32 would round a large integer, so an integer's quotient and remainder by the count are summed instead.
+    """
     microbatch_count = len(jax.tree.leaves(batches)[0])
-    mean = optax.microbatching.AccumulationType.MEAN
-    accumulate = optax.microbatch(apply, (0, 1), 1 if microbatch_count > 1 else None, mean)
-    return accumulate(batches, jnp.arange(microbatch_count))
+    count = microbatch_count * jax.lax.axis_size(AXIS)
+    structure, dtypes = None, []
 
+    def split_result(x: jax.Array) -> list[jax.Array]:
+        if jnp.issubdtype(x.dtype, jnp.floating):
+            return [x.astype(jnp.float32)]
+        return list(jnp.divmod(x if x.dtype.itemsize >= 4 else x.astype(jnp.int32), count))
 
-def _restore_dtype(value: jax.Array, original: jax.Array) -> jax.Array:
-    return (value if jnp.issubdtype(original.dtype, jnp.floating) else jnp.round(value)).astype(original.dtype)
+    def apply(microbatches: Batches, indices: jax.Array) -> list[list[jax.Array]]:
+        nonlocal structure, dtypes
+        leaves, structure = jax.tree.flatten(function(*jax.tree.map(lambda x: x[0], (microbatches, indices))))
+        dtypes = [leaf.dtype for leaf in leaves]
+        return list(map(split_result, leaves))
+
+    accumulate = optax.microbatch(apply, (0, 1), 1 if microbatch_count > 1 else None)
+    sums = jax.lax.psum(accumulate(batches, jnp.arange(microbatch_count)), AXIS)
+    means = [x[0] / count if len(x) == 1 else x[0] + jnp.round(x[1] / count).astype(x[0].dtype) for x in sums]
+    return jax.tree.unflatten(structure, [mean.astype(dtype) for mean, dtype in zip(means, dtypes, strict=True)])
 
 
 def _update_average(

@@ -91,7 +91,7 @@ def test_a_finished_adversarial_run_takes_another_step(extract):
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [
-        ("fine_tuning", ["--init", "lean.safetensors", "--rgb=scenes:train"]),
+        ("fine_tuning", ["--init", "lean.safetensors", "--rgb=scenes:train", "--config.loss.absolute=0"]),
         ("pcanet", ["pcanet_tiny", "--rgbd=scenes", "--config.model.width=0.008"]),
     ],
 )

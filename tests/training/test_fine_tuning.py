@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import sod_jax
 from sod_jax import SodError
 from sod_jax.backbones.discovery import BackboneInstance
 from sod_jax.backbones.partition import partition_frozen
+from sod_jax.data.preprocess import Preprocessing
 from sod_jax.inference import model_file
 from sod_jax.models import LeanNet
 from sod_jax.training.fine_tuning import transfer_params
@@ -18,6 +20,7 @@ from tests.helpers import (
     read_metrics,
     run_command,
     sample_normal,
+    save_image,
 )
 
 SMALL_LEAN = {"model.backbone": "vgg16", "model.width": 0.0625, "dtype": "float32"}
@@ -125,3 +128,33 @@ def test_configs_that_do_not_fit_the_initial_model_are_rejected(arguments, messa
     arguments = [scenes / argument if (scenes / argument).exists() else argument for argument in arguments]
     with pytest.raises(SodError, match=message):
         run_command("train", "--init", workdirs("pcanet"), "--rgbd", scenes / "more", "--workdir", tmp_path, *arguments)
+
+
+@pytest.mark.usefixtures("restore_registries")
+@pytest.mark.parametrize(("inverts_masks", "expected_step"), [(False, 2), (True, 0)])
+def test_the_initial_model_is_the_one_to_beat(inverts_masks, expected_step, tmp_path):
+    """The initial model finds bright regions. Training on masks of the dark ones makes it worse."""
+
+    @sod_jax.register_network("net")
+    class BrightnessNet(nn.Module):
+        @nn.compact
+        def __call__(self, image):
+            return nn.Dense(1, name="head")(image)
+
+    params = {"head": {"kernel": np.full((3, 1), 0.2, np.float32), "bias": np.zeros(1, np.float32)}}
+    model_file.save_model(model_file.SavedModel("net", {}, params, Preprocessing(32)), tmp_path / "initial")
+    for seed, name in enumerate(("train", "val")):
+        image = np.random.default_rng(seed).integers(0, 256, (32, 32), np.uint8)
+        image[8:24, 8:24] |= 192
+        save_image(tmp_path / name / "RGB/a.png", np.stack([image] * 3, axis=-1))
+        save_image(tmp_path / name / "GT/a.png", (image > 127) ^ (name == "train" and inverts_masks))
+    settings = {"steps": 2, "checkpoint_every": 1, "optimizer.learning_rate": 0.1}
+    arguments = ["train", "--init", tmp_path / "initial", "--rgb", tmp_path / "train", "--val", tmp_path / "val"]
+    arguments += ["--workdir", tmp_path / "run", *format_overrides(settings | {"optimizer.warmup_steps": 0})]
+    for _ in range(2):  # The second call finds the run complete.
+        assert ("the initial model's weights" in run_command(*arguments)) == (expected_step == 0)
+    saved, (first, *_, last) = model_file.load_model(tmp_path / "run"), read_metrics(tmp_path / "run")
+    assert (first["step"], saved.step) == (0, expected_step)
+    [key] = [key for key in first if key.endswith("/s_measure")]
+    assert (last[key] > first[key]) == (expected_step > 0)
+    assert np.array_equal(saved.params["head"]["kernel"], params["head"]["kernel"]) == (expected_step == 0)

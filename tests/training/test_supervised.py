@@ -178,3 +178,18 @@ def test_a_model_whose_code_is_missing_or_changed_is_rejected(train, user_classe
 
     with pytest.raises(SodError, match="lacks tensors that the network needs: head/bias"):
         sod_jax.load(workdir)
+
+
+@pytest.mark.parametrize("microbatch_count", [1, 3])
+def test_integer_variables_stay_exact(microbatch_count, train):
+    state = load_model(train("integers", {"batch_size": 6, "accumulate": microbatch_count})).collections["state"]
+    assert (state["primes"].tolist(), state["flags"].tolist()) == ([805459861, 2654435761], [True, False])
+    assert state["counter"] == -805459861 + SETTINGS["steps"]
+    assert (state["sample"].dtype, state["sample"].tolist()) == (np.int8, state["mean"].round().tolist())
+
+
+def test_a_changed_loss_is_rejected_when_fine_tuning_resumes(train):
+    settings = {"init": train("probe")}
+    train("probe", settings, "tuned")
+    with pytest.raises(SodError, match=r"loss.absolute: 0.0 -> 3.0"):
+        train("probe", settings | {"loss.absolute": 3, "steps": 5}, "tuned")

@@ -73,3 +73,21 @@ class ProbeNet(nn.Module):
 @sod_jax.register_loss("step_probe")
 def compute_step_probe_loss(logits, mask, step, rng):
     return 10 * logits.mean() + step + 0 * jax.random.uniform(rng)
+
+
+@sod_jax.register_network("integers")
+class IntegerNet(nn.Module):
+    """It has integer variables that float32 cannot hold, and one that differs between microbatches."""
+
+    @nn.compact
+    def __call__(self, image, *, train=False):
+        self.variable("state", "primes", lambda: jnp.array([805459861, 2654435761], jnp.uint32))
+        self.variable("state", "flags", lambda: jnp.array([True, False]))
+        counter = self.variable("state", "counter", lambda: jnp.int32(-805459861))
+        sample = self.variable("state", "sample", lambda: jnp.zeros(2, jnp.int8))
+        mean = self.variable("state", "mean", jnp.zeros, 2)
+        if train and not self.is_initializing():
+            counter.value += 1
+            sample.value = jax.random.randint(self.make_rng("noise"), (2,), 60, 127, jnp.int8)
+            mean.value = jnp.float32(sample.value)
+        return nn.Dense(1)(image)
