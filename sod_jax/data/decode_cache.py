@@ -8,11 +8,11 @@ import threading
 from collections.abc import Callable
 
 import numpy as np
-import psutil
 
 from sod_jax.data.shared_memory import SharedFile
 from sod_jax.errors import SodError
 from sod_jax.io.storage import get_cache_directory
+from sod_jax.runtime.host_memory import get_memory_limit
 
 SIZE_VARIABLE = "SOD_JAX_DECODE_CACHE_MB"
 HEADER = struct.Struct("3I")  # Height, width and channel count, which is 0 for an array with two axes.
@@ -20,10 +20,10 @@ OFFSET_BYTES = 8
 
 
 def get_max_cache_bytes() -> int:
-    """Returns `$SOD_JAX_DECODE_CACHE_MB` in bytes, or by default a quarter of the machine's memory."""
+    """Returns `$SOD_JAX_DECODE_CACHE_MB` in bytes, or by default a quarter of the memory limit."""
     megabytes = os.environ.get(SIZE_VARIABLE)
     if not megabytes:
-        return psutil.virtual_memory().total // 4
+        return get_memory_limit() // 4
     if not megabytes.isdecimal():
         raise SodError(f"{SIZE_VARIABLE} must be a whole number of megabytes, not {megabytes!r}.")
     return int(megabytes) * 10**6

@@ -17,9 +17,10 @@ from typing import Any
 import cv2
 import grain
 import jax
-import psutil
 
 from sod_jax.data.shared_memory import SHARED_MEMORY_DIRECTORY, BufferPool
+from sod_jax.errors import SodError
+from sod_jax.runtime.host_memory import get_memory_limit
 
 # Processes replace threads once the consumer has waited about as long as processes take to start, and for at least
 # this fraction of its time. A run that is short, or that computes for longer than it reads, never starts any.
@@ -48,7 +49,7 @@ class BatchIterator[T](Iterator[T]):
         """
         self._make_batch, self._remaining_steps, self._batch_bytes = make_batch, steps, batch_bytes
         worker_bytes = BATCHES_PER_WORKER * batch_bytes
-        memory_bytes = psutil.virtual_memory().total // 4
+        memory_bytes = get_memory_limit() // 4
         # Containers have 64 MB of shared memory by default, and exceeding that is fatal.
         shared_bytes = shutil.disk_usage(SHARED_MEMORY_DIRECTORY).free // 2
         self._process_count = min(
@@ -76,7 +77,7 @@ class BatchIterator[T](Iterator[T]):
         if not self.uses_processes and self._should_start_processes():
             self._start_processes()
         request_time = time.monotonic()
-        result = self._ready_results.pop(0) if self._ready_results else next(self._iterator)
+        result = self._ready_results.pop(0) if self._ready_results else self._read_result()
         self._remaining_steps = self._remaining_steps[1:]
         self._wait_seconds += time.monotonic() - request_time
         self._start_time = self._start_time or request_time
@@ -87,6 +88,17 @@ class BatchIterator[T](Iterator[T]):
         self._remaining_steps = range(0)
         iterator, self._iterator = self._iterator, _make_dataset(self._make_batch, range(0), 0).__iter__()
         iterator.close()
+
+    def _read_result(self) -> Any:
+        try:
+            return next(self._iterator)
+        except RuntimeError as error:
+            if "terminated unexpectedly" not in str(error):  # Grain has no exception type for it.
+                raise
+            raise SodError(
+                "A worker process of the input pipeline was killed, usually for lack of memory. Run the same command "
+                "to resume from the last checkpoint; SOD_JAX_DECODE_CACHE_MB=0 makes it use less."
+            ) from error
 
     def _should_start_processes(self) -> bool:
         if self._processes is not None:
@@ -109,7 +121,7 @@ class BatchIterator[T](Iterator[T]):
         with _isolate_new_processes():
             self._iterator = dataset.mp_prefetch(options, _initialize_worker).__iter__()
             # Grain starts the processes in the background. Each has started once it has delivered a batch.
-            self._ready_results = [next(self._iterator) for _ in range(process_count)]
+            self._ready_results = [self._read_result() for _ in range(process_count)]
 
 
 def _make_dataset(function: Callable[[int], Any], steps: range, thread_count: int) -> grain.IterDataset[Any]:

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 from typing import Any
 
 import jax
@@ -21,7 +22,7 @@ def initialize_distributed(*, detect: bool, coordinator: str | None, hosts: int 
 
     Args:
         detect: Whether to read the cluster from the environment of Cloud TPU, Slurm or Open MPI.
-        coordinator: The ADDRESS:PORT on which process 0 listens.
+        coordinator: The ADDRESS:PORT at which the others reach process 0.
         hosts: The number of processes, with `coordinator`. Under Open MPI it defaults to the world size.
         host: This process's index, with `coordinator`. Under Open MPI it defaults to the rank.
 
@@ -70,9 +71,13 @@ def _make_explicit_options(coordinator: str | None, hosts: int | None, host: int
             f"Set hosts (--hosts) to the number of processes N, and host (--host) to an index from 0 to N - 1; "
             f"got hosts={hosts!r} and host={host!r}."
         )
+    # Otherwise JAX listens on every interface: on host 0, a name may resolve to loopback, and a NAT address to nothing.
+    is_loopback = re.fullmatch(r"localhost|127(\.\d+){3}|\[::1\]", address)
     return {
         "coordinator_address": coordinator,
-        "coordinator_bind_address": coordinator,
+        "coordinator_bind_address": os.environ.get(
+            "JAX_COORDINATOR_BIND_ADDRESS", coordinator if is_loopback else None
+        ),
         "num_processes": hosts,
         "process_id": host,
         "cluster_detection_method": "deactivate",

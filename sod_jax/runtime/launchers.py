@@ -4,14 +4,21 @@ import logging
 import os
 import re
 
+import psutil
+
 from sod_jax.runtime import gpu
 
 log = logging.getLogger(__name__)
 
 
 def is_slurm_step_with_several_tasks() -> bool:
-    """Returns whether `srun` started this process together with others."""
-    return int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1
+    """Returns whether `srun` started this process together with others.
+
+    Under `srun --pty`, only task 0 has the terminal and runs what is typed there. The tasks of an `srun` that is typed
+    in that shell inherit `SLURM_PTY_PORT`, but have no terminal.
+    """
+    is_interactive = "SLURM_PTY_PORT" in os.environ and psutil.Process().terminal() is not None
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1 and not is_interactive
 
 
 def get_open_mpi_rank() -> tuple[int, int] | None:

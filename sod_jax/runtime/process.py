@@ -36,7 +36,7 @@ def restart_with_huge_pages() -> None:
     """
     tunables = os.environ.get("GLIBC_TUNABLES", "")
     if (
-        Path(sys.argv[0]).name == "sod-jax"
+        Path(getattr(sys.modules["__main__"], "__file__", "")).name == "sod-jax"
         and RESTART_MARKER not in os.environ
         and HUGE_PAGE_TUNABLE not in tunables
         and platform.libc_ver()[0] == "glibc"

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import types
 
 import numpy as np
 import psutil
@@ -14,13 +15,14 @@ import pytest
 from sod_jax import SodError
 from sod_jax.data import hha, prefetch
 from sod_jax.data.augmentation import CropBox, Degradations
-from sod_jax.data.decode_cache import DecodeCache
+from sod_jax.data.decode_cache import DecodeCache, get_max_cache_bytes
 from sod_jax.data.pipeline import ExampleSource, Stream, make_batch_iterator
 from sod_jax.data.preprocess import Preprocessing
 from sod_jax.data.shared_memory import BufferPool, PooledValue
 from sod_jax.data.synthetic import make_scene, write_scenes
 from sod_jax.data_builders import open_dataset
 from sod_jax.data_builders.schema import StoredRecord
+from sod_jax.runtime import host_memory
 from tests.helpers import sample_normal, save_image
 
 ALL_FIELDS = ("image", "mask", "depth", "depth_target")
@@ -171,6 +173,38 @@ def test_processes_take_over_from_threads_with_the_same_batches(silhouettes, mon
     assert len(workers) == 2
     assert not any(worker.is_running() for worker in workers)
     np.testing.assert_equal(batches, [stream.make_batch(step) for step in range(3, 36)])
+
+
+@pytest.mark.multiprocess
+def test_a_killed_worker_is_a_clear_error(silhouettes):
+    streams, earlier_children = {"a": Stream(silhouettes, 2, seed=0)}, set(multiprocessing.active_children())
+    with contextlib.closing(make_batch_iterator(streams, range(10**6), workers=1, processes=True)) as iterator:
+        next(iterator)
+        [worker] = set(multiprocessing.active_children()) - earlier_children
+        worker.kill()
+        with pytest.raises(SodError, match="worker process of the input pipeline was killed"):
+            list(iterator)
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "expected"),
+    [
+        ("0::/", {"memory.max": "1000000000"}, 10**9),
+        ("0::/slurm/job/task", {"slurm/job/memory.max": "1000000000", "slurm/job/task/memory.max": "max"}, 10**9),
+        ("5:cpu:/a\n4:memory:/docker/abc", {"memory/memory.limit_in_bytes": "1000000000"}, 10**9),
+        ("0::/", {"memory.max": "max"}, 64 * 10**9),
+    ],
+)
+def test_workers_and_the_cache_fit_the_control_groups_memory(groups, files, expected, tmp_path, monkeypatch):
+    for name, content in (files | {"groups": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content + "\n")
+    monkeypatch.setattr(host_memory, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(host_memory, "CGROUP_LIST_PATH", tmp_path / "groups")
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(total=64 * 10**9))
+    iterator = prefetch.BatchIterator(str, range(1), workers=1000, batch_bytes=1, processes=False)
+    assert iterator._process_count == expected // 4 // prefetch.PROCESS_MEMORY_BYTES
+    assert get_max_cache_bytes() == expected // 4
 
 
 UNGUARDED_SCRIPT = """

@@ -5,6 +5,7 @@ import os
 from unittest import mock
 
 import jax
+import psutil
 import pytest
 from jax._src import distributed
 
@@ -74,6 +75,28 @@ def test_idle_gpus_are_reported(join_cluster, monkeypatch):
 def test_only_a_slurm_step_with_several_tasks_is_joined_by_default(task_count, expected, join_cluster):
     state, _ = join_cluster(make_slurm_environment(task_count, task_count))
     assert (state.client is not None) == expected
+
+
+@pytest.mark.parametrize(("terminal", "expected"), [("/dev/pts/0", False), (None, True)])
+def test_a_command_typed_in_an_interactive_step_waits_for_no_other_task(terminal, expected, join_cluster, monkeypatch):
+    """Without a terminal, the process is a task of an `srun` that was typed in that shell."""
+    monkeypatch.setattr(psutil.Process, "terminal", lambda _: terminal)
+    state, _ = join_cluster(make_slurm_environment("4", 4, PROCID=0, PTY_PORT=40000))
+    assert (state.client is not None) == expected
+
+
+@pytest.mark.parametrize(
+    ("coordinator", "environment", "expected"),
+    [
+        ("node0:5000", {}, "[::]:5000"),
+        ("127.0.0.1:5000", {}, "127.0.0.1:5000"),
+        ("localhost:5000", {}, "localhost:5000"),
+        ("node0:5000", {"JAX_COORDINATOR_BIND_ADDRESS": "127.0.0.1:6000"}, "127.0.0.1:6000"),
+    ],
+)
+def test_the_coordinator_listens_where_the_other_hosts_can_reach_it(coordinator, environment, expected, join_cluster):
+    join_cluster(environment, coordinator=coordinator, hosts=2, host=0)
+    assert distributed._jax.get_distributed_runtime_service.call_args.args[0] == expected
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from tests.helpers import REPOSITORY
 from tests.runtime.test_launchers import make_slurm_environment
 
 pytestmark = pytest.mark.multiprocess
@@ -120,3 +121,53 @@ print(sys.argv[1:], os.environ["GLIBC_TUNABLES"])
 """)
     output, _ = run_python([tmp_path / name, "two words"], {"GLIBC_TUNABLES": tunables})
     assert output == f"['two words'] {expected}".strip()
+
+
+def test_a_script_that_sets_the_commands_arguments_runs_once(tmp_path):
+    (tmp_path / "mode").write_text("always [madvise] never")
+    (tmp_path / "script.py").write_text("""
+import pathlib, sys
+from sod_jax import cli
+from sod_jax.runtime import process
+process.HUGE_PAGE_MODE_PATH = pathlib.Path(__file__).with_name("mode")
+print("started", flush=True)
+sys.argv = ["sod-jax", "--version"]
+cli.main()
+""")
+    assert run_python([tmp_path / "script.py"], {"GLIBC_TUNABLES": ""})[0].count("started") == 1
+
+
+def test_exiting_with_an_unfinished_predict_batch_prints_nothing():
+    script = "import numpy; from tests.inference.stubs import RednessPredictor\n"
+    script += "results = RednessPredictor().predict_batch([numpy.zeros((8, 8, 3), 'uint8')] * 99); next(results)"
+    assert run_python(["-c", f"import sys; sys.path.append({str(REPOSITORY)!r})\n{script}"], {}) == ("", "")
+
+
+def test_prediction_on_several_gpus_lowers_without_a_partitioning_callback():
+    """The callback's address would be part of the compilation cache's key."""
+    script = """
+import types, flax.linen as nn, jax, numpy as np, sod_jax
+from jax._src.cudnn import fused_attention_stablehlo
+from sod_jax.data.preprocess import Preprocessing
+from sod_jax.inference.forward import make_jitted_forward
+from sod_jax.models.base import init_variables
+from sod_jax.models.registry import make_network
+
+@sod_jax.register_network("net")
+class Net(nn.Module):
+    dtype: object = None
+
+    @nn.compact
+    def __call__(self, image):
+        return sod_jax.nn.NonLocalAttention(8, dtype=self.dtype)(image)[..., :1]
+
+network, mesh = make_network("net", {}, size=32, dtype=jax.numpy.bfloat16), jax.sharding.Mesh(jax.devices(), "batch")
+variables = jax.eval_shape(lambda: init_variables(network, 32))
+batch = {"image": jax.ShapeDtypeStruct((4, 32, 32, 3), np.uint8, sharding=jax.NamedSharding(mesh, jax.P("batch")))}
+fused_attention_stablehlo.check_cudnn_version = lambda: 93000  # cuDNN is not installed.
+jax.default_backend, jax.local_devices = lambda: "gpu", lambda: [types.SimpleNamespace(compute_capability="9.0")]
+forward = make_jitted_forward(network, Preprocessing(32), ("saliency",), mesh)
+text = forward.trace(variables, batch).lower(lowering_platforms=("cuda",)).as_text()
+print("__cudnn$fmha" in text, "CustomSPMDPartitioning" in text)
+"""
+    assert run_python(["-c", script], {"JAX_NUM_CPU_DEVICES": "2"})[0] == "True False"
