@@ -97,17 +97,18 @@ def make_default_preprocessing(method: Method) -> Preprocessing:
 
 
 def measure_input_rate(method: Method, seconds: float) -> BenchmarkResult:
-    """Drains the pipeline's worker processes for `seconds` to warm its caches, then measures it for as long again."""
+    """Drains the pipeline's worker processes for one epoch to fill its caches, then measures it for `seconds`."""
     config, streams = method.config, open_training_data(method).streams
     start_time = time.perf_counter()
     with contextlib.closing(make_batch_iterator(streams, range(2**31), processes=True)) as batches:
         next(batches)
         first_call_seconds = time.perf_counter() - start_time
-        for _ in range(2):
-            start_time, batch_count = time.perf_counter(), 0
-            while time.perf_counter() - start_time < max(seconds, MIN_INPUT_SECONDS):
-                next(batches)
-                batch_count += 1
+        for _ in range(max(ceil_div(len(stream.examples), stream.batch_size) for stream in streams.values())):
+            next(batches)
+        start_time, batch_count = time.perf_counter(), 0
+        while time.perf_counter() - start_time < max(seconds, MIN_INPUT_SECONDS):
+            next(batches)
+            batch_count += 1
         rate = batch_count * config.batch_size / (time.perf_counter() - start_time)
     description = f"batch {config.batch_size} at {config.size}x{config.size}, on {os.process_cpu_count()} CPU cores"
     return BenchmarkResult(description, first_call_seconds, rate)

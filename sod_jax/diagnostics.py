@@ -17,6 +17,7 @@ from sod_jax import benchmarking
 from sod_jax.data.synthetic import write_scenes
 from sod_jax.inference.forward import forward, select_kernels
 from sod_jax.io.storage import get_cache_directory
+from sod_jax.nn import kernel_checks
 from sod_jax.runtime.dtypes import get_compiler_options
 from sod_jax.training.config import load_config_or_model, resolve_config
 from sod_jax.training.methods import Method, make_method
@@ -39,7 +40,10 @@ class Diagnosis:
     Attributes:
         devices: The kind of each local device.
         dtype: The compute dtype's name.
-        errors: The relative L2 errors of "logits", "loss" and "gradients", against float32 on the CPU.
+        reference_device: The device that computed the expected values in float32: the CPU, unless `JAX_PLATFORMS`
+            excludes it.
+        errors: The relative L2 errors of the network's "logits", "loss" and "gradients".
+        kernel_errors: The largest relative L2 error of each platform-specific op, by its name and dtype.
         step: The rate of the training step.
         peak_memory_bytes: The peak memory of one device or, on a CPU, of the process.
         pipeline: The rate of the input pipeline.
@@ -48,7 +52,9 @@ class Diagnosis:
 
     devices: tuple[str, ...]
     dtype: str
+    reference_device: str
     errors: dict[str, float]
+    kernel_errors: dict[tuple[str, str], float]
     step: benchmarking.BenchmarkResult
     peak_memory_bytes: int
     pipeline: benchmarking.BenchmarkResult
@@ -57,14 +63,20 @@ class Diagnosis:
     @property
     def is_correct(self) -> bool:
         """Whether every error is within its tolerance."""
-        return all(self.errors[name] <= tolerance for name, tolerance in TOLERANCES[self.dtype].items())
+        return all(error <= tolerance for _, error, tolerance in self._list_comparisons())
+
+    def _list_comparisons(self) -> list[tuple[str, float, float]]:
+        """Returns each comparison's label, error and tolerance."""
+        rows = [(*key, error, kernel_checks.TOLERANCES[key[1]]) for key, error in self.kernel_errors.items()]
+        rows += [(name, self.dtype, error, TOLERANCES[self.dtype][name]) for name, error in self.errors.items()]
+        return [(f"{name} in {dtype}", error, tolerance) for name, dtype, error, tolerance in rows]
 
     def __str__(self) -> str:
         lines = [f"Devices: {len(self.devices)} x {self.devices[0]}, with jax {jax.__version__}"]
-        lines.append(f"Relative error in {self.dtype}, against float32 on the CPU:")
-        for name, tolerance in TOLERANCES[self.dtype].items():
-            verdict = "agrees" if self.errors[name] <= tolerance else "DISAGREES"
-            lines.append(f"  {name}: {self.errors[name]:.1e}, tolerance {tolerance:.0e}, {verdict}")
+        lines.append(f"Relative errors, against the plain ops in float32 on {self.reference_device}:")
+        for label, error, tolerance in self._list_comparisons():
+            verdict = "agrees" if error <= tolerance else "DISAGREES"
+            lines.append(f"  {label}: {error:.1e}, tolerance {tolerance:.0e}, {verdict}")
         step_rate, input_rate = self.step.images_per_second, self.pipeline.images_per_second
         lines.append(f"Training step: {step_rate:.1f} images a second ({self.step.description})")
         lines.append(f"Peak memory: {self.peak_memory_bytes / 2**30:.2f} GiB")
@@ -82,7 +94,7 @@ def doctor(
     seconds: float = 3.0,
     **data_options: Any,
 ) -> Diagnosis:
-    """Compares the default device with the CPU, and times the training step and the input pipeline.
+    """Checks the default device's ops and a whole network, and times the training step and the input pipeline.
 
     Args:
         source: A config's name or file, or a model. By default `synergy`, or `synergy_tiny` without an accelerator.
@@ -104,10 +116,28 @@ def doctor(
     step = benchmarking.benchmark(config, mode="train", seconds=seconds)
     peak_memory_bytes = _get_peak_memory(device)
     devices, dtype = tuple(d.device_kind for d in jax.local_devices()), np.dtype(method.module.dtype).name
-    return Diagnosis(devices, dtype, measure_errors(config), step, peak_memory_bytes, pipeline, has_generated_data)
+    reference_device = _get_reference_device()
+    return Diagnosis(
+        devices=devices,
+        dtype=dtype,
+        reference_device=reference_device.device_kind,
+        errors=measure_errors(config, reference_device),
+        kernel_errors={
+            (name, check_dtype): kernel_checks.measure_kernel_error(
+                check, check_dtype, device.platform, reference_device
+            )
+            for check_dtype in dict.fromkeys(("float32", dtype))
+            for name, check in kernel_checks.make_checks().items()
+            if check.supports_bfloat16 or check_dtype == "float32"
+        },
+        step=step,
+        peak_memory_bytes=peak_memory_bytes,
+        pipeline=pipeline,
+        has_generated_data=has_generated_data,
+    )
 
 
-def measure_errors(config: ConfigDict) -> dict[str, float]:
+def measure_errors(config: ConfigDict, reference_device: Any) -> dict[str, float]:
     """Returns the relative errors of the default device's optimised kernels, on random weights and inputs."""
     reference_config = copy.deepcopy(config)
     reference_config.dtype = "float32"
@@ -117,10 +147,15 @@ def measure_errors(config: ConfigDict) -> dict[str, float]:
     params = jax.tree.map(lambda x: x if x.any() else rng.normal(0, 0.02, x.shape).astype(x.dtype), state.params)
     state, device = state._replace(params=params), jax.local_devices()[0]
     actual = _compute_results(method, state, device, device.platform, get_compiler_options(method.module.dtype))
-    # If the default device is the CPU, the reference is the plain form of its optimised kernels.
-    reference_platform = None if device.platform == "cpu" else "cpu"
-    expected = _compute_results(reference_method, state, jax.devices("cpu")[0], reference_platform, {})
-    return {name: float(np.linalg.norm(actual[name] - x) / np.linalg.norm(x)) for name, x in expected.items()}
+    expected = _compute_results(reference_method, state, reference_device, None, {})
+    return jax.tree.map(kernel_checks.compute_relative_error, actual, expected)
+
+
+def _get_reference_device() -> Any:
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS=cuda or tpu.
+        return jax.local_devices()[0]
 
 
 def _compute_results(

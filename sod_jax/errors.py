@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+MAX_CHOICES_WITH_HINT = 12
+
 
 class SodError(Exception):
     """Invalid input or settings. The message names the cause and the fix; the command line prints it alone."""
@@ -18,6 +20,10 @@ def format_list(items: Iterable[object], limit: int = 8) -> str:
 def make_unknown_name_error(kind: str, name: str, choices: Iterable[str]) -> SodError:
     """Returns the error for a `name` that is not among `choices`."""
     choices = sorted(choices)
-    close_matches = difflib.get_close_matches(name, choices, n=1)
-    hint = f" Did you mean '{close_matches[0]}'?" if close_matches else ""
-    return SodError(f"Unknown {kind} '{name}'.{hint} Choose from: {format_list(choices, 40)}.")
+    # A dotted key is also near those with the same last part, as its section may be missing.
+    nearest = [choice for choice in choices if choice.endswith("." + name.rpartition(".")[2])]
+    nearest = difflib.get_close_matches(name, nearest or choices, n=1, cutoff=0 if nearest else 0.6)
+    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    if not nearest or len(choices) <= MAX_CHOICES_WITH_HINT:
+        hint += f" Choose from: {format_list(choices, len(choices))}."
+    return SodError(f"Unknown {kind} '{name}'.{hint}")

@@ -1,6 +1,8 @@
 """`info`, `benchmark`, `doctor` and `--import`."""
 
+import itertools
 import sys
+import types
 
 import flax.linen as nn
 import jax
@@ -8,9 +10,9 @@ import pytest
 from click.testing import CliRunner
 
 import sod_jax
-from sod_jax import SodError, benchmarking
+from sod_jax import SodError, benchmarking, diagnostics
 from sod_jax.cli import commands
-from sod_jax.nn import conv_ops, resize
+from sod_jax.nn import conv_ops, kernel_checks, resize
 from tests.helpers import format_overrides, run_command
 
 BASELINE = {"model.depth_branch": False, "model.attention": False, "model.width": 1 / 16, "size": 32}
@@ -65,7 +67,7 @@ def test_benchmark_times_the_input_pipeline_on_the_given_data(scenes):
 @pytest.mark.multiprocess
 def test_doctor_passes_correct_kernels_and_fails_a_wrong_gradient(monkeypatch):
     output = run_command("doctor", *BASELINE_ARGUMENTS)
-    assert output.count("agrees") == 3
+    assert output.count("agrees") == 3 + len(kernel_checks.make_checks())
     assert all(label in output for label in ("Devices: 1 x cpu", "Training step:", "Peak memory:", "Input pipeline:"))
 
     convolve = conv_ops._conv_with_custom_vjp
@@ -77,7 +79,39 @@ def test_doctor_passes_correct_kernels_and_fails_a_wrong_gradient(monkeypatch):
     monkeypatch.setattr(benchmarking, "time_calls", lambda *_: {"first": 1.0, "median": 1.0})
     result = CliRunner().invoke(commands, ["doctor", *BASELINE_ARGUMENTS], catch_exceptions=False)
     assert result.exit_code == 1
-    assert [line.split()[0] for line in result.output.splitlines() if "DISAGREES" in line] == ["gradients:"]
+    failed_names = [line.split()[0] for line in result.output.splitlines() if "DISAGREES" in line]
+    assert failed_names == ["conv", "conv", "conv", "gradients"]
+
+
+def test_doctor_runs_without_a_cpu_backend(monkeypatch):
+    def list_devices(backend=None):
+        if backend == "cpu":
+            raise RuntimeError("Unknown backend cpu")
+        return ["gpu"]
+
+    monkeypatch.setattr(jax, "local_devices", list_devices)
+    assert diagnostics._get_reference_device() == "gpu"
+
+
+def test_the_input_rate_is_measured_after_one_epoch(scenes, monkeypatch):
+    """In this clock, a batch takes 1 s in the first epoch and 0.25 s later."""
+    clock = types.SimpleNamespace(seconds=0.0)
+
+    def generate_batches(*_, **__):
+        for step in itertools.count():
+            clock.seconds += 1 if step < 12 else 0.25
+            yield {}
+
+    monkeypatch.setattr(benchmarking, "make_batch_iterator", generate_batches)
+    monkeypatch.setattr(benchmarking, "time", types.SimpleNamespace(perf_counter=lambda: clock.seconds))
+    output = run_command("benchmark", *BASELINE_ARGUMENTS, "--mode=input", "--batch=1", "--rgb", scenes / "train")
+    assert float(output.splitlines()[-1]) == 4
+
+
+@pytest.mark.parametrize(("key", "expected"), [("step", "steps"), ("learning_rate", "optimizer.learning_rate")])
+def test_a_misspelt_config_key_gets_only_the_nearest(key, expected):
+    with pytest.raises(SodError, match=f"^Unknown config key '{key}'. Did you mean '{expected}'\\?$"):
+        sod_jax.load_config("pcanet", {key: 1})
 
 
 @pytest.mark.parametrize(
