@@ -9,7 +9,8 @@ import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import cv2
 import numpy as np
@@ -17,6 +18,7 @@ import pillow_heif
 from PIL import ExifTags, Image, ImageOps
 
 from sod_jax.errors import SodError
+from sod_jax.io import tone_mapping
 from sod_jax.io.color import get_srgb_transform
 from sod_jax.io.files import UNSUPPORTED_IMAGE_SUFFIXES, File
 
@@ -175,7 +177,7 @@ def read_image(source: Source) -> np.ndarray:
     """
     with open_image(source) as image:
         color, alpha = _decode_layers(image, source)
-        return _composite_over_white(_convert_to_srgb(color, image.info.get("icc_profile")), alpha)
+        return _composite_over_white(_convert_to_srgb(color, image.info), alpha)
 
 
 def read_source_image(source: Source) -> SourceImage:
@@ -184,8 +186,8 @@ def read_source_image(source: Source) -> SourceImage:
         dpi = _get_dpi(image)  # Loading a TIFF file removes its orientation tag.
         color, alpha = _decode_layers(image, source)
         icc_profile = image.info.get("icc_profile")
-        srgb = _convert_to_srgb(color, icc_profile)
-        keeps_profile = srgb is not color and color.mode == "RGB"
+        srgb = _convert_to_srgb(color, image.info)
+        keeps_profile = bool(icc_profile) and srgb is not color and color.mode == "RGB"
         rgb = _composite_over_white(srgb, alpha)
         is_same = alpha is None and not keeps_profile
         pixels = rgb if is_same else _composite_over_white(color if keeps_profile else srgb, None)
@@ -200,7 +202,7 @@ def read_image_and_digest(source: Source) -> tuple[np.ndarray, str]:
     """
     with open_image(source) as image:
         color, alpha = _decode_layers(image, source)
-        srgb = _convert_to_srgb(color, image.info.get("icc_profile"))
+        srgb = _convert_to_srgb(color, image.info)
         rgb = _composite_over_white(srgb, alpha)
         is_same = srgb is color or color.mode == "CMYK"
         return rgb, compute_digest(rgb if is_same else _composite_over_white(color, alpha))
@@ -223,7 +225,12 @@ def _decode_layers(image: Image.Image, source: Source) -> tuple[Image.Image, Ima
     return (image if image.mode == mode else image.convert(mode)), alpha
 
 
-def _convert_to_srgb(color: Image.Image, icc_profile: bytes | None) -> Image.Image:
+def _convert_to_srgb(color: Image.Image, info: Mapping[Any, Any]) -> Image.Image:
+    """Applies the ICC profile in an image's `info` or, without one, the `nclx` tags of a HEIF file."""
+    icc_profile, nclx = info.get("icc_profile"), info.get("nclx_profile", {})
+    tags = nclx.get("transfer_characteristics"), nclx.get("color_primaries")
+    if not icc_profile and tone_mapping.needs_conversion(*tags):
+        return Image.fromarray(tone_mapping.convert_to_sdr(np.asarray(color.convert("RGB"), np.uint16) << 8, *tags))
     transform = get_srgb_transform(icc_profile, color.mode)
     return transform.apply(color) if transform else color
 

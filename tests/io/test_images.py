@@ -188,3 +188,20 @@ def test_a_huge_image_is_rejected_from_its_header(tmp_path, side):
 def test_swapped_height_and_width_are_rejected(shape, image_shape):
     with pytest.raises(SodError, match=r"a\.png is .* swapped"):
         images.validate_orientation(shape, image_shape, "a.png")
+
+
+@pytest.mark.parametrize(
+    ("transfer", "primaries", "stored", "expected"),
+    [
+        pytest.param(16, 9, (97, 97, 97), (100, 100, 100), id="PQ grey"),
+        pytest.param(13, 12, (234, 51, 35), (255, 0, 0), id="Display P3 red"),
+        pytest.param(13, 1, (234, 51, 35), (234, 51, 35), id="sRGB"),
+    ],
+)
+def test_a_heif_files_colour_tags_are_applied(transfer, primaries, stored, expected, tmp_path):
+    """In PQ, 38% is 26 cd/m2 (ITU-R BT.2408): 12.8% of reference white, which is sRGB's level 100."""
+    tags = {"transfer_characteristics": transfer, "color_primaries": primaries, "matrix_coefficients": 0}
+    path = save_image(tmp_path / "a.heic", np.full((64, 64, 3), stored, np.uint8), quality=-1, chroma=444, **tags)
+    image = images.read_source_image(path)
+    np.testing.assert_allclose(image.rgb[8, 8], expected, atol=2)
+    np.testing.assert_array_equal(image.pixels, images.read_image(path))
