@@ -121,6 +121,11 @@ def serialize_model(model: SavedModel, *, compact: bool = False) -> bytes:
     return safetensors.numpy.save(tensors, {METADATA_KEY: json.dumps(header)})
 
 
+def compute_weights_checksum(model: SavedModel) -> int:
+    """Returns a CRC-32 of the model's variables."""
+    return _compute_checksum({}, {name: np.asarray(x) for name, x in _flatten_variables(model.variables).items()})
+
+
 def is_model(source: str) -> bool:
     """Returns whether `source` is a shipped model's name or an existing path."""
     return source in SHIPPED or as_path(source).exists()

@@ -21,6 +21,7 @@ from sod_jax.inference import model_file
 from sod_jax.inference.prediction import Prediction, Scene, read_geometry_depth, reject_unused_arguments
 from sod_jax.inference.runner import BatchRunner, Inputs
 from sod_jax.inference.temporal import TemporalFilter
+from sod_jax.inference.tensor_checks import validate_finite
 from sod_jax.io import images
 from sod_jax.io.arguments import PathLike, validate_flags, validate_optional_paths, validate_type
 from sod_jax.io.files import File
@@ -171,6 +172,7 @@ class Predictor(BatchRunner):
         tagged_inputs = (((tag, example), example.inputs) for tag, example in examples)
         for (tag, example), logits in self.run(tagged_inputs, outputs or get_main_outputs(self.module), once=once):
             scene = example.scene
+            validate_finite(logits, "The model's prediction")
             if temporal_smoothing:
                 assert isinstance(scene.image, images.SourceImage)
                 logits = temporal_filter.update(example.inputs, logits | {"pixels": scene.image.pixels})

@@ -23,6 +23,7 @@ from sod_jax.runtime.progress import make_progress_bar
 from sod_jax.training import validation
 from sod_jax.training.checkpoints import Checkpoint
 from sod_jax.training.config import resolve_config
+from sod_jax.training.digests import compute_run_digests
 from sod_jax.training.fine_tuning import load_initial_model
 from sod_jax.training.inputs import TrainingData, open_training_data
 from sod_jax.training.methods import Method, make_method
@@ -82,10 +83,11 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> TrainResult:
     initial_model = load_initial_model(method)
     data = open_training_data(method, initial_model)
     settings = flatten_config(config) | data.fingerprints
+    digests = compute_run_digests(method, abstract_state, data, initial_model)
     with contextlib.ExitStack() as stack:
         writer, start = open_workdir(stack, workdir, settings, abstract_state, is_primary)
         trainer = Trainer(
-            method, data, writer, start or Checkpoint(0, create_train_state(method, initial_model), -math.inf)
+            method, data, writer, start or Checkpoint(0, create_train_state(method, initial_model), -math.inf), digests
         )
         del start, initial_model  # The step donates the state, and these would keep a copy.
         stack.enter_context(contextlib.closing(trainer)).run_steps()
@@ -96,10 +98,12 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> TrainResult:
 class Trainer:
     """A run in progress. Every process executes the same steps and takes the same decisions."""
 
-    def __init__(self, method: Method, data: TrainingData, writer: NullRunWriter, start: Checkpoint) -> None:
+    def __init__(
+        self, method: Method, data: TrainingData, writer: NullRunWriter, start: Checkpoint, digests: dict[str, str]
+    ) -> None:
         self.method, self.config, self.data, self.writer = method, method.config, data, writer
         self.step, self.state, self.best_score = start.step, replicate_state(start.state), start.best_score
-        self.stop_signal = 0
+        self.stop_signal, self._digests = 0, digests
         self._unsaved_model: SavedModel | None = None  # The best so far, until the next checkpoint or a better one.
         self._pending_metrics: collections.deque[tuple[int, StepMetrics]] = collections.deque()
         self._skipped_steps = NonFiniteStepCounter(min(MAX_SKIPPED_STEPS, self.config.steps - self.step))
@@ -194,6 +198,8 @@ class Trainer:
         if is_final and self.best_score == -math.inf:
             self._unsaved_model = self._snapshot_model()
         self._save_best_model()
+        if is_final:
+            self.writer.record_step_count(self.step)
         self.writer.save_checkpoint(Checkpoint(self.step, self.state, self.best_score))
 
     def _snapshot_model(self) -> SavedModel:
@@ -209,5 +215,6 @@ class Trainer:
             test_sets=self.config.data.test,
             training_image_digests=self.data.training_image_digests,
             collections=variables,
-            config={key: value for key, value in self.config.to_dict().items() if key not in excluded_keys},
+            config={key: value for key, value in self.config.to_dict().items() if key not in excluded_keys}
+            | {"steps": self.step, "digests": self._digests},
         )

@@ -1,6 +1,7 @@
 """Everything that a run writes. Only the primary process has a `RunWriter`."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Mapping
 
 import jax
@@ -24,6 +25,9 @@ class NullRunWriter:
     def save_model(self, model: model_file.SavedModel, *, replace: bool = True) -> None:
         """Writes the workdir's model file. Without `replace`, an existing one is kept."""
 
+    def record_step_count(self, step_count: int) -> None:
+        """Sets `steps` in the model file's config, which is lower if an earlier step was the best."""
+
     def save_checkpoint(self, checkpoint: Checkpoint) -> None:
         """Starts writing a checkpoint in the background."""
 
@@ -46,6 +50,11 @@ class RunWriter(NullRunWriter):
     def save_model(self, model: model_file.SavedModel, *, replace: bool = True) -> None:
         if replace or not self._model_path.exists():
             model_file.save_model(model, self._model_path)
+
+    def record_step_count(self, step_count: int) -> None:
+        if self._model_path.exists() and model_file.read_model_header(self._model_path).step != step_count:
+            model = model_file.load_model(self._model_path)
+            self.save_model(dataclasses.replace(model, config={**model.config, "steps": step_count}))
 
     def save_checkpoint(self, checkpoint: Checkpoint) -> None:
         self._metrics.flush()

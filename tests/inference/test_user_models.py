@@ -87,6 +87,14 @@ def test_merged_adapters_cost_no_flops():
     assert count_flops(make_model("net")) == 2 * 32 * 32 * (3 * 4 + 3 * 2 + 2 * 4 + 4 * 1)
 
 
+def test_a_prediction_of_nan_is_an_error():
+    sod_jax.register_network("net")(PositionNet)
+    model = make_model("net")
+    model.params["positions"][0, 0] = np.nan
+    with pytest.raises(SodError, match="prediction has NaN or infinite values in saliency"):
+        sod_jax.Predictor(model).predict(IMAGE)
+
+
 def test_a_size_that_changes_a_parameters_shape_is_rejected(tmp_path):
     sod_jax.register_network("net")(PositionNet)
     save_model(make_model("net"), path := tmp_path / "model.safetensors")
