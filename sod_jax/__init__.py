@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from sod_jax.training.config import load_config
     from sod_jax.training.loop import TrainResult, train
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 __all__ = [
     "BenchmarkResult",

@@ -74,7 +74,7 @@ size = click.option("--size", type=int, metavar="PIXELS", help="The model's inpu
 CLUSTER_PARAMETERS = ("distributed", "coordinator", "hosts", "host")
 cluster = _combine_options(
     click.option("--distributed", is_flag=True, help="Join the other hosts that Cloud TPU or Open MPI started."),
-    click.option("--coordinator", metavar="ADDRESS:PORT", help="Join a cluster whose host 0 is reached at this address."),
+    click.option("--coordinator", metavar="ADDRESS:PORT", help="Join the cluster whose host 0 has this address."),
     click.option("--hosts", type=int, help="With --coordinator: the number of hosts."),
     click.option("--host", type=int, help="With --coordinator: this host's index, from 0."),
 )

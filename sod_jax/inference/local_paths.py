@@ -44,7 +44,8 @@ def omit_path_arguments(network_name: str, module_kwargs: Mapping[str, Any], siz
     kept_kwargs = {key: value for key, value in module_kwargs.items() if not _has_local_path(value)}
     if omitted_keys := sorted(module_kwargs.keys() - kept_kwargs.keys()):
         try:
-            np.testing.assert_equal(*(_trace_inference(network_name, x, size) for x in (kept_kwargs, module_kwargs)))
+            actual, expected = (_trace_inference(network_name, x, size) for x in (kept_kwargs, module_kwargs))
+            np.testing.assert_equal(actual, expected)
         except AssertionError, SodError:
             raise SodError(
                 f"config.model.{omitted_keys[0]}={module_kwargs[omitted_keys[0]]!r} is a local path, which model files "
