@@ -25,6 +25,7 @@ from sod_jax.models.contract import wrap_user_errors
 from sod_jax.nn import resize
 
 ONNX_OUTPUT_NAMES = {"depth": "predicted_depth"}  # Inputs and outputs share one namespace, and "depth" is an input.
+MAX_FLOAT32_CHECK_BYTES = 2_000_000_000  # An ONNX file is limited to 2 GiB.
 
 
 def make_standalone_function(model: SavedModel) -> Callable[..., dict[str, jax.Array]]:
@@ -90,6 +91,9 @@ def _export_stablehlo(model: SavedModel) -> bytes:
 
 def _export_onnx(model: SavedModel, *, int8: bool = False) -> bytes:
     content = serialize_onnx(model, int8=int8)
+    # Quantisation error would hide a small fault of the conversion, so the float32 graph is checked too, if it fits.
+    if int8 and sum(x.nbytes for x in jax.tree.leaves(model.variables)) < MAX_FLOAT32_CHECK_BYTES:
+        _export_onnx(model)
 
     def run_onnx(batch: Arrays) -> Arrays:
         import onnxruntime

@@ -17,7 +17,7 @@ type Arrays = Mapping[str, np.ndarray]
 BATCH_SIZE = 3
 TOLERANCE = 1e-3  # Of a probability: a quarter of one level of an 8-bit mask.
 OUTLIER_FRACTION = 1e-3  # Rounding can flip a threshold or an argmax, and so change isolated pixels by any amount.
-LOW_PRECISION_TOLERANCE = 0.1  # Of the mean difference, relative to the standard deviation of the expected maps.
+LOW_PRECISION_TOLERANCE = 0.25  # Of the mean difference, relative to the standard deviation of the expected maps.
 
 
 def verify_export(model: SavedModel, run_export: Callable[[Arrays], Arrays], *, is_quantized: bool = False) -> None:

@@ -71,6 +71,13 @@ def test_difference_at_the_border_keeps_the_previous_file(format, export_functio
     assert path.read_bytes() == content
 
 
+def test_large_quantization_error_is_rejected(tmp_path, monkeypatch, restore_registries):
+    monkeypatch.setattr("sod_jax.inference.onnx.quantization.STORED_WEIGHT_LIMIT", 0.4)  # Every weight becomes 0.
+    monkeypatch.setattr("sod_jax.inference.onnx.quantization.MIN_QUANTIZED_SIZE", 1)
+    with pytest.raises(SodError, match=r'differs from predict.*"onnx" or "safetensors"'):
+        sod_jax.export(save_random_model(tmp_path, "small_nnx"), tmp_path / "model.onnx", format="onnx-int8")
+
+
 def test_wrong_shape_is_rejected(tmp_path, restore_registries):
     model = model_file.load_model(save_random_model(tmp_path, "small_nnx"))
     with pytest.raises(SodError, match=r"shape \(15, 32, 32\), instead of \(3, 32, 32\)"):

@@ -244,6 +244,12 @@ def test_int8_layer_is_small_and_close(module):
     assert np.std(run_model(quantized_model, x)[0] - expected) < 0.02 * expected.std()
 
 
+def test_int8_product_keeps_small_tokens_beside_a_large_one():
+    kernel, x = sample_normal(1, 64, 64), sample_normal(0, 1, 4, 64) * np.float32([[1000], [1], [1], [0]])
+    [actual] = run_model(convert(lambda x: x @ kernel, (4, 64), int8=True), x)
+    assert ((actual - x @ kernel).std(-1) <= 0.03 * (x @ kernel).std(-1)).all()
+
+
 def test_int8_product_does_not_saturate():
     kernel, x = np.ones((64, 64), np.float32), np.ones((1, 2, 64), np.float32)
     np.testing.assert_allclose(run_model(convert(lambda x: x @ kernel, (2, 64), int8=True), x)[0], 64, rtol=1e-5)

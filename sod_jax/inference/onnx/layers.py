@@ -60,7 +60,7 @@ def emit_linear(builder: GraphBuilder, node: Node, x: Node) -> Tensor:
     if x.ndim == 4 and layout[2] == last_axis and not _get_bias(node):
         return Tensor(builder.emit("MatMul", kernel.T, builder.get_name(x, layout)), layout)
     layout = (*(axis for axis in layout if axis != last_axis), last_axis)
-    y = quantization.emit_product(builder, builder.get_name(x, layout), kernel)
+    y = quantization.emit_product(builder, builder.get_name(x, layout), kernel, is_normalized=x.op == "layer_norm")
     for bias in _get_bias(node):
         y = builder.emit("Add", y, bias)
     return Tensor(y, layout)

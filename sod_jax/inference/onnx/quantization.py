@@ -31,10 +31,16 @@ def emit_kernel(builder: GraphBuilder, kernel: np.ndarray) -> str:
     return builder.emit("Mul", builder.emit_cast(builder.add_constant(values), np.float32), scales)
 
 
-def emit_product(builder: GraphBuilder, x: str, kernel: np.ndarray) -> str:
-    """Returns x [..., K] times kernel [K, M]."""
+def emit_product(builder: GraphBuilder, x: str, kernel: np.ndarray, *, is_normalized: bool) -> str:
+    """Returns x [..., K] times kernel [K, M]. `is_normalized` says that the rows of `x` have similar magnitudes."""
     if not _should_quantize(builder, kernel):
         return builder.emit("MatMul", x, kernel)
+    if not is_normalized:  # One scale serves the whole input, so a few large tokens would round all others to 0.
+        negative_peaks = builder.emit("Neg", builder.emit("ReduceMin", x, [-1]))
+        peaks = builder.emit("Max", builder.emit("ReduceMax", x, [-1]), negative_peaks, np.finfo(np.float32).tiny)
+        return builder.emit(
+            "Mul", emit_product(builder, builder.emit("Div", x, peaks), kernel, is_normalized=True), peaks
+        )
     values, scales = _quantize_rows(kernel.T, PRODUCT_WEIGHT_LIMIT)
     quantized, scale, zero_point = builder.emit_once("DynamicQuantizeLinear", x, 3)
     product = builder.emit_cast(builder.emit("MatMulInteger", quantized, values.T, zero_point), np.float32)
