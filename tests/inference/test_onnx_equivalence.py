@@ -107,6 +107,12 @@ def test_edge_case_matches_jax(name):
     assert_matches_jax(CASES[name], sample_values(np.random.default_rng(0), 3, 6, 7, 2), atol=1e-6)
 
 
+def test_pool_does_not_read_a_pad_that_older_runtimes_would_merge():
+    nodes = convert(CASES["zero_padded_max_pool"]).graph.node
+    producers = {node.output[0]: node.op_type for node in nodes}
+    assert [producers[node.input[0]] for node in nodes if node.op_type == "MaxPool"] == ["Max"]
+
+
 def test_scatter_with_a_function_is_rejected():
     with pytest.raises(SodError, match="primitive 'scatter'"):
         convert(lambda x: x.at[:, np.array([0, 2])].apply(jnp.sin))

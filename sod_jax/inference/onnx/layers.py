@@ -81,7 +81,12 @@ def emit_pooling(builder: GraphBuilder, node: Node, x: Node) -> str:
         return builder.emit_reshape(builder.emit("Conv", maps, kernel, **attributes), node.shape)
     if node.params["op_type"] == "AveragePool":
         attributes["count_include_pad"] = 1
-    return builder.emit(node.params["op_type"], builder.get_name(x), **attributes)
+    name = builder.get_name(x)
+    while x.op in ("transpose", "reshape"):
+        x = x.inputs[0]
+    if x.op == "pad":  # Without this identity, ONNX Runtime 1.22 merges the two and rejects large padding.
+        name = builder.emit("Max", name)
+    return builder.emit(node.params["op_type"], name, **attributes)
 
 
 def emit_resize(builder: GraphBuilder, node: Node, x: Node) -> str:
