@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sod_jax.benchmarking import make_call, make_default_preprocessing
-from sod_jax.inference.export import serialize_onnx
+from sod_jax.exporting.api import serialize_onnx
 from sod_jax.inference.model_file import SavedModel
 from sod_jax.models.base import init_variables
 from sod_jax.runtime import dtypes

@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from sod_jax.data_builders import PreparedDataset, prepare
     from sod_jax.diagnostics import Diagnosis, doctor
     from sod_jax.evaluation import EvaluationReport, evaluate
-    from sod_jax.inference.batch_prediction import predict_files
-    from sod_jax.inference.export import export
-    from sod_jax.inference.geometry import PointCloud, SalientObject
-    from sod_jax.inference.hha_conversion import hha, write_hha_files
+    from sod_jax.exporting.api import export
+    from sod_jax.inference.files.file_prediction import predict_files
+    from sod_jax.inference.files.hha_conversion import hha, write_hha_files
+    from sod_jax.inference.postprocessing.geometry import PointCloud, SalientObject
     from sod_jax.inference.prediction import Prediction
     from sod_jax.inference.predictor import Predictor, load
     from sod_jax.losses import register_loss
@@ -60,10 +60,10 @@ _NAMES_BY_MODULE = {
     "data_builders": ("PreparedDataset", "prepare"),
     "diagnostics": ("Diagnosis", "doctor"),
     "evaluation": ("EvaluationReport", "evaluate"),
-    "inference.batch_prediction": ("predict_files",),
-    "inference.export": ("export",),
-    "inference.geometry": ("PointCloud", "SalientObject"),
-    "inference.hha_conversion": ("hha", "write_hha_files"),
+    "inference.files.file_prediction": ("predict_files",),
+    "exporting.api": ("export",),
+    "inference.postprocessing.geometry": ("PointCloud", "SalientObject"),
+    "inference.files.hha_conversion": ("hha", "write_hha_files"),
     "inference.prediction": ("Prediction",),
     "inference.predictor": ("Predictor", "load"),
     "losses": ("register_loss",),

@@ -16,7 +16,7 @@ from sod_jax.cli import options
 @options.depth_options
 def command(output_directory: Path, depth_options: dict[str, Any], **arguments: Any) -> None:
     """Write each depth map as OUT/<stem>.png: disparity in red, height in green and the normal's angle in blue."""
-    from sod_jax.inference.hha_conversion import write_hha_files
+    from sod_jax.inference.files.hha_conversion import write_hha_files
 
     count = write_hha_files(output_directory=output_directory, **arguments, **depth_options)
     click.echo(f"Wrote {count} HHA image{'s' * (count != 1)} to {output_directory}.")

@@ -37,7 +37,7 @@ from sod_jax.cli import options
 @options.size
 def command(output_directory: Path, depth_options: dict[str, Any], **arguments: Any) -> None:
     """Write each saliency map as OUT/<stem>.png, or as a video, and other kinds of output under OUT/<kind>/."""
-    from sod_jax.inference.batch_prediction import predict_files
+    from sod_jax.inference.files.file_prediction import predict_files
 
     count = predict_files(output_directory=output_directory, allow_unused_depth=True, **arguments, **depth_options)
     click.echo(f"Wrote the results for {count} input{'s' * (count != 1)} to {output_directory}.")

@@ -11,9 +11,9 @@ from PIL import Image
 from sod_jax.data.depth import Depth, DepthSettings
 from sod_jax.data.depth_loading import read_depth
 from sod_jax.errors import SodError
-from sod_jax.inference import geometry
-from sod_jax.inference.backgrounds import BackgroundSource, read_background, replace_background
-from sod_jax.inference.matting import compute_cutout, compute_sigmoid
+from sod_jax.inference.postprocessing import geometry
+from sod_jax.inference.postprocessing.backgrounds import BackgroundSource, read_background, replace_background
+from sod_jax.inference.postprocessing.matting import compute_cutout, compute_sigmoid
 from sod_jax.io import images
 from sod_jax.io.files import File
 

@@ -18,9 +18,9 @@ from sod_jax.data.depth_loading import read_depth, report_depth
 from sod_jax.data.preprocess import MIN_SIZE, resolve_depth_settings
 from sod_jax.errors import SodError
 from sod_jax.inference import model_file
+from sod_jax.inference.postprocessing.temporal import TemporalFilter
 from sod_jax.inference.prediction import Prediction, Scene, read_geometry_depth, reject_unused_arguments
 from sod_jax.inference.runner import BatchRunner, Inputs
-from sod_jax.inference.temporal import TemporalFilter
 from sod_jax.inference.tensor_checks import validate_finite
 from sod_jax.io import images
 from sod_jax.io.arguments import PathLike, validate_flags, validate_optional_paths, validate_type

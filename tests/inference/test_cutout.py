@@ -4,9 +4,9 @@ import pytest
 from PIL import Image
 
 from sod_jax import SodError
-from sod_jax.inference import matting
-from sod_jax.inference.batch_prediction import predict_files
-from sod_jax.inference.guided_filter import GuidedFilter
+from sod_jax.inference.files.file_prediction import predict_files
+from sod_jax.inference.postprocessing import matting
+from sod_jax.inference.postprocessing.guided_filter import GuidedFilter
 from sod_jax.io.images import SourceImage
 from tests.helpers import save_image
 from tests.inference.stubs import BLUE, RED, RednessPredictor, draw_boxes

@@ -16,9 +16,9 @@ import sod_jax
 from sod_jax import SodError
 from sod_jax.data.preprocess import Preprocessing
 from sod_jax.data.synthetic import make_scene
+from sod_jax.exporting.onnx import elementwise
+from sod_jax.exporting.verification import verify_export
 from sod_jax.inference import model_file
-from sod_jax.inference.export_verification import verify_export
-from sod_jax.inference.onnx import elementwise
 from sod_jax.models.base import init_variables
 from sod_jax.models.registry import NETWORKS
 from tests.helpers import REPOSITORY, run_command
@@ -72,8 +72,8 @@ def test_difference_at_the_border_keeps_the_previous_file(format, export_functio
 
 
 def test_large_quantization_error_is_rejected(tmp_path, monkeypatch, restore_registries):
-    monkeypatch.setattr("sod_jax.inference.onnx.quantization.STORED_WEIGHT_LIMIT", 0.4)  # Every weight becomes 0.
-    monkeypatch.setattr("sod_jax.inference.onnx.quantization.MIN_QUANTIZED_SIZE", 1)
+    monkeypatch.setattr("sod_jax.exporting.onnx.quantization.STORED_WEIGHT_LIMIT", 0.4)  # Every weight becomes 0.
+    monkeypatch.setattr("sod_jax.exporting.onnx.quantization.MIN_QUANTIZED_SIZE", 1)
     with pytest.raises(SodError, match=r'differs from predict.*"onnx" or "safetensors"'):
         sod_jax.export(save_random_model(tmp_path, "small_nnx"), tmp_path / "model.onnx", format="onnx-int8")
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from sod_jax import SodError
-from sod_jax.inference.geometry import PointCloud
+from sod_jax.inference.postprocessing.geometry import PointCloud
 from tests.inference.stubs import RED, RednessPredictor, draw_boxes
 
 MODEL = RednessPredictor("unsigned", size=128)

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from sod_jax import SodError
-from sod_jax.inference.batch_prediction import predict_files
-from sod_jax.inference.hha_conversion import write_hha_files
+from sod_jax.inference.files.file_prediction import predict_files
+from sod_jax.inference.files.hha_conversion import write_hha_files
 from sod_jax.io.samples import read_samples
 from tests.helpers import save_image
 from tests.inference.clips import decode_frames, write_clip

@@ -15,7 +15,7 @@ from jax.scipy.ndimage import map_coordinates
 from sod_jax import SodError
 from sod_jax import nn as sod_nn
 from sod_jax.backbones import vit
-from sod_jax.inference.onnx.conversion import convert_function
+from sod_jax.exporting.onnx.conversion import convert_function
 from tests.helpers import sample_normal
 
 SHAPE = (6, 8, 4)
@@ -274,7 +274,7 @@ def test_unsupported_primitive_is_named_with_its_source_line():
 
 
 def test_weights_beyond_the_file_limit_are_rejected(monkeypatch):
-    monkeypatch.setattr("sod_jax.inference.onnx.builder.MAX_WEIGHT_BYTES", 63)
+    monkeypatch.setattr("sod_jax.exporting.onnx.builder.MAX_WEIGHT_BYTES", 63)
     with pytest.raises(SodError, match="weights take 64 bytes"):
         convert(lambda x: x @ MATRIX)
 

@@ -12,8 +12,8 @@ import sod_jax
 from sod_jax import SodError
 from sod_jax.data.synthetic import make_scene
 from sod_jax.inference import model_file
-from sod_jax.inference.batch_prediction import predict_files
-from sod_jax.inference.hha_conversion import hha, write_hha_files
+from sod_jax.inference.files.file_prediction import predict_files
+from sod_jax.inference.files.hha_conversion import hha, write_hha_files
 from sod_jax.inference.predictor import Predictor
 from tests.helpers import load_image, run_command, save_image, start_command, wait_for_exit
 from tests.inference.stubs import RednessPredictor, draw_boxes, list_outputs

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sod_jax import SodError
-from sod_jax.inference.batch_prediction import predict_files
+from sod_jax.inference.files.file_prediction import predict_files
 from tests.helpers import load_image, save_image
 from tests.inference.stubs import RednessPredictor, draw_boxes, list_outputs
 

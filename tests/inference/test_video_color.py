@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sod_jax.inference.batch_prediction import predict_files
+from sod_jax.inference.files.file_prediction import predict_files
 from tests.inference import clips
 from tests.inference.stubs import BLUE, RED, RednessPredictor, draw_boxes
 

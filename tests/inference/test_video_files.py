@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from sod_jax import SodError
-from sod_jax.inference.batch_prediction import predict_files
+from sod_jax.inference.files.file_prediction import predict_files
 from tests.helpers import REPOSITORY, TIMEOUT_SECONDS
 from tests.inference.clips import decode_frames, write_clip
 from tests.inference.stubs import RednessPredictor, draw_boxes

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from sod_jax.errors import SodError
-from sod_jax.inference import render
-from sod_jax.inference.backgrounds import Background, read_background
-from sod_jax.inference.input_files import InputFile
+from sod_jax.inference.files import render
+from sod_jax.inference.files.input_files import InputFile
+from sod_jax.inference.postprocessing.backgrounds import Background, read_background
 from sod_jax.inference.prediction import Prediction
 from sod_jax.inference.predictor import Example, Predictor, zip_depth
 from sod_jax.io.files import File

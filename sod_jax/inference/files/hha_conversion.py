@@ -7,7 +7,7 @@ import numpy as np
 from sod_jax.data.depth import DepthSettings
 from sod_jax.data.depth_loading import read_depth, report_depth
 from sod_jax.data.hha import encode
-from sod_jax.inference.input_files import DepthReport, ErrorCollector, InputFile, get_all_files, list_inputs
+from sod_jax.inference.files.input_files import DepthReport, ErrorCollector, InputFile, get_all_files, list_inputs
 from sod_jax.io import arguments, images
 from sod_jax.io.arguments import PathLike
 from sod_jax.io.output_checks import OutputWriter

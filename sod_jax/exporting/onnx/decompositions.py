@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend import core
 
-from sod_jax.inference.onnx import indexing
-from sod_jax.inference.onnx.empty_arrays import select_empty_decomposition
-from sod_jax.inference.onnx.graph import invert_permutation
+from sod_jax.exporting.onnx import indexing
+from sod_jax.exporting.onnx.empty_arrays import select_empty_decomposition
+from sod_jax.exporting.onnx.graph import invert_permutation
 
 MAX_UNROLLED_LENGTH = 32  # Unrolling makes each step's weights constants. Longer scans become ONNX loops.
 

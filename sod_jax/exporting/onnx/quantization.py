@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sod_jax.inference.onnx.builder import GraphBuilder
+from sod_jax.exporting.onnx.builder import GraphBuilder
 
 MIN_QUANTIZED_SIZE = 4096
 # Without VNNI, x86 kernels sum two products of uint8 and int8 in a saturating int16. These weights cannot overflow it.

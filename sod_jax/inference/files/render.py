@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from sod_jax.errors import SodError, make_unknown_name_error
-from sod_jax.inference.backgrounds import Background
 from sod_jax.inference.forward import ATTENTION_PREFIX
+from sod_jax.inference.postprocessing.backgrounds import Background
 from sod_jax.inference.prediction import Prediction, quantize_to_uint8
 from sod_jax.inference.predictor import Predictor
 from sod_jax.io import images

@@ -4,8 +4,8 @@ import jax
 import numpy as np
 from scipy import special
 
-from sod_jax.inference.onnx.builder import GraphBuilder
-from sod_jax.inference.onnx.graph import Node, is_float
+from sod_jax.exporting.onnx.builder import GraphBuilder
+from sod_jax.exporting.onnx.graph import Node, is_float
 
 UNARY_OP_TYPES = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Neg Sign Sin Sinh Sqrt Tan Tanh"
 OP_TYPES = {

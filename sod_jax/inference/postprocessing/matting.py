@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from sod_jax.inference.guided_filter import GuidedFilter, apply_coefficients
+from sod_jax.inference.postprocessing.guided_filter import GuidedFilter, apply_coefficients
 from sod_jax.io import images
 
 # The constants were chosen on DUTS-TR's validation images, with benchmarks/cutouts.py.

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from sod_jax.inference.onnx import elementwise, layers, reductions
-from sod_jax.inference.onnx.builder import GraphBuilder, Layout, Tensor
-from sod_jax.inference.onnx.graph import Node, Shape, has_symbolic_dimension, invert_permutation, make_constant
+from sod_jax.exporting.onnx import elementwise, layers, reductions
+from sod_jax.exporting.onnx.builder import GraphBuilder, Layout, Tensor
+from sod_jax.exporting.onnx.graph import Node, Shape, has_symbolic_dimension, invert_permutation, make_constant
 
 MIN_VECTOR_LENGTH = 8
 

@@ -8,7 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from sod_jax.inference.onnx.graph import (
+from sod_jax.exporting.onnx.graph import (
     Node,
     UseCounts,
     invert_permutation,

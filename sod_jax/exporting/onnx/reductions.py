@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from sod_jax.inference.onnx.builder import GraphBuilder, Tensor
-from sod_jax.inference.onnx.graph import Node, is_float
-from sod_jax.inference.onnx.widening import get_wide_dtype
+from sod_jax.exporting.onnx.builder import GraphBuilder, Tensor
+from sod_jax.exporting.onnx.graph import Node, is_float
+from sod_jax.exporting.onnx.widening import get_wide_dtype
 
 OP_TYPES = {f"reduce_{name.lower()}": f"Reduce{name}" for name in ("Sum", "Max", "Min", "Prod")}
 OP_TYPES |= {"argmax": "ArgMax", "argmin": "ArgMin"}

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from sod_jax.inference.onnx import quantization
-from sod_jax.inference.onnx.builder import GraphBuilder, Tensor
-from sod_jax.inference.onnx.graph import Node
+from sod_jax.exporting.onnx import quantization
+from sod_jax.exporting.onnx.builder import GraphBuilder, Tensor
+from sod_jax.exporting.onnx.graph import Node
 
 
 def _get_bias(node: Node) -> list[np.ndarray]:

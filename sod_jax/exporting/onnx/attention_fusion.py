@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from sod_jax.inference.onnx.fusion import get_scalar, match_pattern
-from sod_jax.inference.onnx.graph import Node, UseCounts, reshape, transpose
+from sod_jax.exporting.onnx.fusion import get_scalar, match_pattern
+from sod_jax.exporting.onnx.graph import Node, UseCounts, reshape, transpose
 
 WEIGHTS_PATTERN = ("@", "weights", ("softmax", ("matmul", "query", "key")))
 PROBE_BATCH_SIZE = 2

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 
 from sod_jax.errors import SodError, format_list, make_unknown_name_error
+from sod_jax.exporting.verification import Arrays, verify_export
 from sod_jax.inference import model_file
-from sod_jax.inference.export_verification import Arrays, verify_export
 from sod_jax.inference.forward import forward
 from sod_jax.inference.model_file import SavedModel
 from sod_jax.inference.predictor import get_main_outputs
@@ -69,7 +69,7 @@ def serialize_onnx(model: SavedModel, *, int8: bool = False, outputs: Sequence[s
     """Returns `make_standalone_function` as an ONNX model with a dynamic batch size, and its preprocessing."""
     if not all(map(importlib.util.find_spec, ["onnx", "onnxruntime"])):
         raise SodError("Exporting to ONNX needs onnx and onnxruntime. Install them with: pip install 'sod-jax[onnx]'")
-    from sod_jax.inference.onnx.conversion import convert_function
+    from sod_jax.exporting.onnx.conversion import convert_function
 
     predict, outputs = make_standalone_function(model), outputs or get_main_outputs(model.module())
     preprocessing = dataclasses.asdict(model.preprocessing) | {"channels": "RGB", "resize": "bilinear"}

@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sod_jax.inference.onnx.graph import Node, UseCounts, invert_permutation, make_constant, reshape, transpose
+from sod_jax.exporting.onnx.graph import Node, UseCounts, invert_permutation, make_constant, reshape, transpose
 
 # Primitives whose ONNX operators broadcast their operands.
 BROADCASTING_OPS = {"add", "sub", "mul", "div", "rem", "pow", "max", "min", "and", "or", "xor", "select_n"}

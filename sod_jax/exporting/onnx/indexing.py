@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend import core
 
-from sod_jax.inference.onnx.graph import Shape, invert_permutation
+from sod_jax.exporting.onnx.graph import Shape, invert_permutation
 
 # These are only traced, never run. The first takes coordinates [..., N] into the operand's first N axes, and the second
 # takes the row of each element of a matrix of updates.

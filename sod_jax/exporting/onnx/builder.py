@@ -17,7 +17,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from sod_jax.errors import SodError
-from sod_jax.inference.onnx.graph import Node, Shape, has_symbolic_dimension
+from sod_jax.exporting.onnx.graph import Node, Shape, has_symbolic_dimension
 
 MAX_WEIGHT_BYTES = 2_100_000_000  # A protocol buffer is limited to 2 GiB.
 

@@ -9,14 +9,19 @@ from pathlib import Path
 
 from sod_jax.data.depth import DepthSettings
 from sod_jax.errors import SodError, make_unknown_name_error
-from sod_jax.inference import render
-from sod_jax.inference.backgrounds import Background, BackgroundSource, is_background_file, read_background
-from sod_jax.inference.depth_pairing import pair_with_depth
-from sod_jax.inference.input_files import DepthReport, ErrorCollector, InputFile, get_all_files, list_inputs
+from sod_jax.inference.files import render
+from sod_jax.inference.files.depth_pairing import pair_with_depth
+from sod_jax.inference.files.input_files import DepthReport, ErrorCollector, InputFile, get_all_files, list_inputs
+from sod_jax.inference.files.video_prediction import VideoJob
+from sod_jax.inference.postprocessing.backgrounds import (
+    Background,
+    BackgroundSource,
+    is_background_file,
+    read_background,
+)
 from sod_jax.inference.prediction import Prediction, reject_unused_arguments
 from sod_jax.inference.predictor import Example, Predictor, load
 from sod_jax.inference.shipped import SHIPPED
-from sod_jax.inference.video_prediction import VideoJob
 from sod_jax.io import arguments, images
 from sod_jax.io.arguments import PathLike
 from sod_jax.io.files import File

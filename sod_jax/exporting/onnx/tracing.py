@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from sod_jax.inference.onnx.decompositions import select_decomposition
-from sod_jax.inference.onnx.graph import Node, has_symbolic_dimension, make_constant, sort_nodes
+from sod_jax.exporting.onnx.decompositions import select_decomposition
+from sod_jax.exporting.onnx.graph import Node, has_symbolic_dimension, make_constant, sort_nodes
 
 CALL_PRIMITIVES = {"jit", "closed_call", "checkpoint", "remat2", "custom_jvp_call", "custom_vjp_call"}
 IDENTITY_PRIMITIVES = {"copy", "device_put", "name", "optimization_barrier", "sharding_constraint", "stop_gradient"}

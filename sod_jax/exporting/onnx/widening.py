@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sod_jax.inference.onnx.elementwise import ELEMENTWISE_OPS, LOGICAL_OPS
-from sod_jax.inference.onnx.graph import Node, UseCounts
+from sod_jax.exporting.onnx.elementwise import ELEMENTWISE_OPS, LOGICAL_OPS
+from sod_jax.exporting.onnx.graph import Node, UseCounts
 
 WIDENED_OPS = ELEMENTWISE_OPS - {"convert_element_type"} | {"argmax", "argmin", "cumsum", "dot_general", "pad"}
 WIDENED_OPS |= {"reduce_max", "reduce_min", "reduce_prod", "reduce_sum", "scatter_rows"}

@@ -12,14 +12,14 @@ from jax.extend import core, source_info_util
 from onnx import helper
 
 from sod_jax.errors import SodError
-from sod_jax.inference.onnx import fusion, operators
-from sod_jax.inference.onnx.attention_fusion import fuse_attention
-from sod_jax.inference.onnx.builder import GraphBuilder, Tensor
-from sod_jax.inference.onnx.canonicalization import canonicalize_node, merge_rearrangements
-from sod_jax.inference.onnx.decompositions import split_scan_operands
-from sod_jax.inference.onnx.graph import Node, Rule, rewrite_graph, sort_nodes
-from sod_jax.inference.onnx.tracing import trace_function
-from sod_jax.inference.onnx.widening import widen_node
+from sod_jax.exporting.onnx import fusion, operators
+from sod_jax.exporting.onnx.attention_fusion import fuse_attention
+from sod_jax.exporting.onnx.builder import GraphBuilder, Tensor
+from sod_jax.exporting.onnx.canonicalization import canonicalize_node, merge_rearrangements
+from sod_jax.exporting.onnx.decompositions import split_scan_operands
+from sod_jax.exporting.onnx.graph import Node, Rule, rewrite_graph, sort_nodes
+from sod_jax.exporting.onnx.tracing import trace_function
+from sod_jax.exporting.onnx.widening import widen_node
 
 OPSET_VERSION = 20  # The first with Gelu. Its IR version is 9.
 REWRITE_RULES: tuple[Rule, ...] = (

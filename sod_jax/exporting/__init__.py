@@ -1,0 +1,1 @@
+"""Writing a model as StableHLO, ONNX or a model file."""

@@ -1,0 +1,1 @@
+"""Prediction from files to files: listing inputs, rendering outputs, and video."""
