@@ -19,7 +19,7 @@ setup(
     package_dir={"sod_jax": "sod_jax", **MAPPED_PACKAGES},
     package_data={
         "sod_jax": ["py.typed"],
-        "sod_jax.evaluation": ["*.jinja", "*.csv"],
+        "sod_jax.evaluation.report": ["*.jinja", "*.csv"],
         "sod_jax.inference.shipped": ["*.safetensors"],
         "sod_jax.demo": ["sample/*"],
     },

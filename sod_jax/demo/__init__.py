@@ -14,7 +14,7 @@ from sod_jax.data.spec import DEFAULT_DEPTH_SETTINGS
 from sod_jax.data.synthetic import make_scene, write_scenes
 from sod_jax.errors import SodError
 from sod_jax.evaluation.evaluator import open_for_scoring, score_model
-from sod_jax.evaluation.report import EvaluationReport
+from sod_jax.evaluation.report.evaluation_report import EvaluationReport
 from sod_jax.inference.prediction import Prediction, quantize_to_uint8
 from sod_jax.inference.predictor import Predictor, load
 from sod_jax.inference.shipped import SHIPPED

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 from sod_jax.data.depth import DepthSettings
 from sod_jax.errors import SodError, make_unknown_name_error
 from sod_jax.evaluation import arguments
-from sod_jax.evaluation.costs import Cost, read_cost_file
-from sod_jax.evaluation.examples import find_examples
 from sod_jax.evaluation.inputs import DatasetInputs, EvaluationInputs, resolve_inputs
 from sod_jax.evaluation.metric_registry import HEADLINE_METRICS, METRIC_GROUPS, resolve_metrics
 from sod_jax.evaluation.naming import RunName
-from sod_jax.evaluation.report import OUTPUT_FILENAMES, EvaluationReport
+from sod_jax.evaluation.report.costs import Cost, read_cost_file
+from sod_jax.evaluation.report.evaluation_report import OUTPUT_FILENAMES, EvaluationReport
+from sod_jax.evaluation.report.examples import find_examples
 from sod_jax.evaluation.results import Result, get_output_method_name
 from sod_jax.evaluation.saved_maps import score_saved_maps
 from sod_jax.io.arguments import PathLike, validate_flags
@@ -21,7 +21,7 @@ from sod_jax.io.output_checks import OutputWriter, find_own_outputs
 from sod_jax.io.storage import is_bucket_path
 
 if TYPE_CHECKING:
-    from sod_jax.evaluation.model_comparison import ModelRun
+    from sod_jax.evaluation.model_runs import ModelRun
     from sod_jax.inference.predictor import Predictor
 
 type Model = PathLike | Predictor
@@ -101,7 +101,7 @@ def evaluate(
 
     model_runs = []
     if named_models:
-        from sod_jax.evaluation.model_comparison import load_model_runs
+        from sod_jax.evaluation.model_runs import load_model_runs
 
         model_runs = load_model_runs(named_models, dtype=dtype, size=size, side_outputs=side_outputs)
     inputs = resolve_inputs(

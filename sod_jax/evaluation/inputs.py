@@ -14,7 +14,7 @@ from sod_jax.io.files import File
 
 if TYPE_CHECKING:
     from sod_jax.data.dataset import Dataset
-    from sod_jax.evaluation.model_comparison import ModelRun
+    from sod_jax.evaluation.model_runs import ModelRun
 
 log = logging.getLogger(__name__)
 
@@ -62,18 +62,18 @@ def resolve_inputs(
     files = [file for dataset in mask_files for members in dataset.files.values() for file in members]
     datasets: list[tuple[GroundTruth, list[Dataset]]] = [(dataset, []) for dataset in mask_files]
     if models or data:
-        from sod_jax.evaluation import model_comparison  # It imports Flax and TFDS, which saved maps do not need.
+        from sod_jax.evaluation import model_runs  # It imports Flax and TFDS, which saved maps do not need.
 
         predictors = [model.predictor for model in models]
-        data = data or [dataset.data for dataset in mask_files] or model_comparison.select_test_sets(predictors)
+        data = data or [dataset.data for dataset in mask_files] or model_runs.select_test_sets(predictors)
         opened = [
-            model_comparison.open_for_models(spec, predictors, depth_settings)
-            or [model_comparison.open_for_saved_maps(spec, depth_settings)]
+            model_runs.open_for_models(spec, predictors, depth_settings)
+            or [model_runs.open_for_saved_maps(spec, depth_settings)]
             for spec in data
         ]
         labels = [dataset.label for dataset in mask_files] or deduplicate_labels([copies[0].label for copies in opened])
         datasets = [_relabel(copies, label, len(models)) for copies, label in zip(opened, labels, strict=True)]
-        files += [file for spec in data for file in model_comparison.list_data_files(spec)]
+        files += [file for spec in data for file in model_runs.list_data_files(spec)]
 
     saved_runs = find_saved_runs(predictions, [masks.label for masks, _ in datasets])
     files += [file for run in saved_runs for maps in run.maps.values() for file in maps]

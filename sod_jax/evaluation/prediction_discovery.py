@@ -13,7 +13,7 @@ from sod_jax.data.pairing import get_stem_role, index_by_stem, match_by_stem
 from sod_jax.errors import SodError, format_list
 from sod_jax.evaluation.ground_truth import GroundTruth, MaskFiles
 from sod_jax.evaluation.naming import Parts, RunName, RunSource, strip_seeds
-from sod_jax.evaluation.report import OUTPUT_FILENAMES
+from sod_jax.evaluation.report.evaluation_report import OUTPUT_FILENAMES
 from sod_jax.io import files
 from sod_jax.io.files import File
 from sod_jax.io.storage import resolve_path

@@ -11,7 +11,7 @@ from PIL import Image
 
 from sod_jax import SodError
 from sod_jax.evaluation import evaluate
-from sod_jax.evaluation.costs import read_cost_file
+from sod_jax.evaluation.report.costs import read_cost_file
 from tests.helpers import run_command, save_image
 
 RADIUS = np.hypot(*(np.indices((60, 80)) - np.array([30, 44])[:, None, None]))

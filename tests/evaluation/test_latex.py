@@ -6,10 +6,11 @@ import subprocess
 import numpy as np
 import pytest
 
-from sod_jax.evaluation import evaluate, wide_table
+from sod_jax.evaluation import evaluate
 from sod_jax.evaluation.metric_registry import HEADLINE_METRICS
+from sod_jax.evaluation.report import wide_table
+from sod_jax.evaluation.report.tables import make_table
 from sod_jax.evaluation.results import Result, group_results
-from sod_jax.evaluation.tables import make_table
 
 pytestmark = pytest.mark.latex
 

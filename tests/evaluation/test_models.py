@@ -9,7 +9,8 @@ import pytest
 import sod_jax
 from sod_jax import SodError
 from sod_jax.data.preprocess import Preprocessing
-from sod_jax.evaluation import evaluate, model_comparison
+from sod_jax.evaluation import evaluate
+from sod_jax.evaluation import model_runs as model_comparison
 from sod_jax.evaluation.evaluator import compute_depth_error
 from sod_jax.inference.model_file import FILE_NAME, SavedModel, load_model, save_model
 from sod_jax.io.images import compute_digest, read_image

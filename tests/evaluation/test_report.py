@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 
 from sod_jax import SodError
-from sod_jax.evaluation import curves, evaluate, qualitative_figure, wide_table
-from sod_jax.evaluation.examples import Example, select_examples
+from sod_jax.evaluation import evaluate
 from sod_jax.evaluation.metric_registry import HEADLINE_METRICS
-from sod_jax.evaluation.report import OUTPUT_FILENAMES
+from sod_jax.evaluation.report import curves, qualitative_figure, wide_table
+from sod_jax.evaluation.report.evaluation_report import OUTPUT_FILENAMES
+from sod_jax.evaluation.report.examples import Example, select_examples
+from sod_jax.evaluation.report.tables import make_table
 from sod_jax.evaluation.results import Result, group_results
-from sod_jax.evaluation.tables import make_table
 from tests.helpers import load_image, run_command, save_image
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
-from sod_jax.evaluation import published
 from sod_jax.evaluation.metric_registry import METRICS
+from sod_jax.evaluation.report import published
 from sod_jax.evaluation.results import MethodResults, ResultsByDataset, escape_control_characters
 
 LATEX_SYMBOLS = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}

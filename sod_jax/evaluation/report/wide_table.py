@@ -8,9 +8,9 @@ from typing import NamedTuple
 import jinja2
 
 from sod_jax.arithmetic import ceil_div
-from sod_jax.evaluation.costs import Cost
 from sod_jax.evaluation.metric_registry import METRICS
-from sod_jax.evaluation.tables import Row, escape_latex
+from sod_jax.evaluation.report.costs import Cost
+from sod_jax.evaluation.report.tables import Row, escape_latex
 
 RANK_TEMPLATES = {1: r"\textbf{%s}", 2: r"\underline{%s}", 3: r"\textit{%s}"}
 COST_COLUMNS = {"parameters": ("Params", "(M)", 1e6), "flops": ("FLOPs", "(G)", 1e9)}

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image
 
 from sod_jax.evaluation.metric_registry import METRICS, select_ranking_metric
+from sod_jax.evaluation.report.tables import Table
 from sod_jax.evaluation.results import Result, escape_control_characters
 from sod_jax.evaluation.statistics import Comparison
-from sod_jax.evaluation.tables import Table
 
 WORST_CASE_COUNT = 6
 THUMBNAIL_SIZE = 112

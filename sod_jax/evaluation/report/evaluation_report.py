@@ -5,10 +5,10 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sod_jax.evaluation import csv_files, tables
-from sod_jax.evaluation.costs import Cost
-from sod_jax.evaluation.examples import Example, select_examples
 from sod_jax.evaluation.metric_registry import HEADLINE_METRICS, METRICS, select_ranking_metric
+from sod_jax.evaluation.report import csv_files, tables
+from sod_jax.evaluation.report.costs import Cost
+from sod_jax.evaluation.report.examples import Example, select_examples
 from sod_jax.evaluation.results import MethodResults, Result, ResultsByDataset, escape_control_characters, group_results
 from sod_jax.evaluation.statistics import Comparison, DatasetStatistics
 
@@ -84,7 +84,10 @@ class EvaluationReport:
         Returns:
             The contents by file name. The figures are omitted if no masks, or no curves, were scored.
         """
-        from sod_jax.evaluation import html_report, wide_table  # Jinja and Matplotlib are slow to import.
+        from sod_jax.evaluation.report import (
+            html_report,
+            wide_table,  # Jinja and Matplotlib are slow to import.
+        )
 
         with_masks, with_curves = self._select_results("is_mask_empty"), self._select_results("f_curve")
         figures = self._render_figures(with_masks, with_curves, examples)
@@ -112,7 +115,7 @@ class EvaluationReport:
     def _render_figures(
         self, with_masks: ResultsByDataset, with_curves: ResultsByDataset, examples: Sequence[Example]
     ) -> dict[str, bytes]:
-        from sod_jax.evaluation import curves, plotting, qualitative_figure
+        from sod_jax.evaluation.report import curves, plotting, qualitative_figure
 
         contents = {}
         for kind in curves.AXIS_LABELS if with_curves else ():

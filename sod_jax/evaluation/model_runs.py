@@ -10,10 +10,10 @@ from sod_jax.data.spec import DataSpec
 from sod_jax.data.splits import validate_no_overlap
 from sod_jax.data_builders import open_dataset_for_fields
 from sod_jax.errors import SodError
-from sod_jax.evaluation.costs import Cost
 from sod_jax.evaluation.evaluator import open_for_scoring, score_model
 from sod_jax.evaluation.naming import Parts, Provenance, RunSource
 from sod_jax.evaluation.provenance import read_provenance
+from sod_jax.evaluation.report.costs import Cost
 from sod_jax.evaluation.results import Result
 from sod_jax.inference.cost import count_flops, count_parameters
 from sod_jax.inference.model_file import FILE_NAME

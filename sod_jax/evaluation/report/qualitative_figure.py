@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from matplotlib.figure import Figure
 
-from sod_jax.evaluation.examples import Example
+from sod_jax.evaluation.report.examples import Example
 from sod_jax.evaluation.results import MethodResults, ResultsByDataset, escape_control_characters
 
 DPI = 200

@@ -1,0 +1,1 @@
+"""Rendering scores as tables, figures and an HTML page."""
