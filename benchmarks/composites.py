@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from sod_jax.data.depth import fill_holes
+from sod_jax.data.depth.maps import fill_holes
 
 SCALE = 3
 STRAND_COUNT = 400

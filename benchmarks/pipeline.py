@@ -15,7 +15,7 @@ from collections.abc import Iterator
 import cv2
 
 from sod_jax.arithmetic import ceil_div
-from sod_jax.data.pipeline import Example, ExampleSource, Stream, make_batch_iterator
+from sod_jax.data.pipeline.streams import Example, ExampleSource, Stream, make_batch_iterator
 from sod_jax.data.preprocess import Preprocessing
 from sod_jax.data_builders import open_dataset_for_fields
 

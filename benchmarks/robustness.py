@@ -10,7 +10,7 @@ import numpy as np
 import sod_jax
 from sod_jax.data.augmentation import underexpose_image
 from sod_jax.data.dataset import Dataset
-from sod_jax.data.spec import DEFAULT_DEPTH_SETTINGS
+from sod_jax.data.discovery.spec import DEFAULT_DEPTH_SETTINGS
 from sod_jax.data_builders import open_dataset
 from sod_jax.evaluation.evaluator import score_logits
 from sod_jax.inference.prediction import quantize_to_uint8

@@ -10,7 +10,7 @@ from etils import epath
 from filelock import FileLock
 
 from sod_jax.data.cache_entries import compute_cache_key, open_cache_entry
-from sod_jax.data.depth import DepthSettings
+from sod_jax.data.depth.maps import DepthSettings
 from sod_jax.data_builders.folder_builder import FolderBuilder
 from sod_jax.data_builders.manifest import FORMAT_VERSION, READER_VERSION, BuildManifest
 from sod_jax.data_builders.schema import StoredRecords

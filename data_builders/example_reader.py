@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sod_jax.data.depth import Depth, DepthSettings
-from sod_jax.data.depth_encoding import get_max, get_min, mark_invalid_values
-from sod_jax.data.depth_loading import interpret_depth
-from sod_jax.data.discovery import ExampleFiles
+from sod_jax.data.depth.encoding import get_max, get_min, mark_invalid_values
+from sod_jax.data.depth.loading import interpret_depth
+from sod_jax.data.depth.maps import Depth, DepthSettings
+from sod_jax.data.discovery.examples import ExampleFiles
 from sod_jax.data_builders.schema import encode_map
 from sod_jax.io import images
 from sod_jax.io.color import get_srgb_transform

@@ -12,9 +12,9 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 from tensorflow_datasets.core.writer import ExampleWriter
 
-from sod_jax.data.discovery import ExampleFiles
-from sod_jax.data.roles import ROLES
-from sod_jax.data.spec import DataSpec
+from sod_jax.data.discovery.examples import ExampleFiles
+from sod_jax.data.discovery.roles import ROLES
+from sod_jax.data.discovery.spec import DataSpec
 from sod_jax.data_builders import example_reader, validation
 from sod_jax.data_builders.manifest import FORMAT_VERSION, READER_VERSION, BuildManifest, make_manifest
 from sod_jax.data_builders.schema import make_features

@@ -8,15 +8,15 @@ from typing import Any
 
 from etils import epath
 
-from sod_jax.data.aliases import canonicalize_name
 from sod_jax.data.cache_entries import open_cache_entry
 from sod_jax.data.dataset import Dataset
-from sod_jax.data.depth import UNSIGNED, DepthSettings, UnknownDepthKind
-from sod_jax.data.depth_loading import report_depth
-from sod_jax.data.discovery import get_dataset_label
+from sod_jax.data.depth.loading import report_depth
+from sod_jax.data.depth.maps import UNSIGNED, DepthSettings, UnknownDepthKind
+from sod_jax.data.discovery.aliases import canonicalize_name
+from sod_jax.data.discovery.examples import get_dataset_label
+from sod_jax.data.discovery.roles import OPTION_OF_ROLE
+from sod_jax.data.discovery.spec import DEFAULT_DEPTH_SETTINGS, DataSpec
 from sod_jax.data.fields import FIELDS, get_roles
-from sod_jax.data.roles import OPTION_OF_ROLE
-from sod_jax.data.spec import DEFAULT_DEPTH_SETTINGS, DataSpec
 from sod_jax.data_builders.benchmarks import BENCHMARKS
 from sod_jax.data_builders.dataset_directory import (
     build_dataset,

@@ -6,12 +6,12 @@ import hashlib
 import os
 from collections.abc import Collection, Mapping, Sequence
 
-from sod_jax.data.depth import DepthSettings
-from sod_jax.data.discovery import ExampleFiles, find_examples, validate_complete
-from sod_jax.data.roles import ROLES
-from sod_jax.data.spec import DataSpec
-from sod_jax.data.split_lists import split_by_lists
-from sod_jax.data.splits import (
+from sod_jax.data.depth.maps import DepthSettings
+from sod_jax.data.discovery.examples import ExampleFiles, find_examples, validate_complete
+from sod_jax.data.discovery.roles import ROLES
+from sod_jax.data.discovery.spec import DataSpec
+from sod_jax.data.discovery.split_lists import split_by_lists
+from sod_jax.data.discovery.splits import (
     RANDOM_SPLIT_PREFIX,
     Splits,
     sample_random_splits,

@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 import tensorflow_datasets as tfds
 from etils import epath
 
-from sod_jax.data.aliases import canonicalize_name
-from sod_jax.data.depth import DepthSettings
-from sod_jax.data.spec import DataSpec
+from sod_jax.data.depth.maps import DepthSettings
+from sod_jax.data.discovery.aliases import canonicalize_name
+from sod_jax.data.discovery.spec import DataSpec
 from sod_jax.data_builders.benchmarks import BENCHMARKS
 from sod_jax.data_builders.dataset_directory import build_dataset, get_dataset_directory, read_metadata
 from sod_jax.data_builders.folder_builder import FolderBuilder

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core.example_parser import ExampleParserNp
 
-from sod_jax.data.depth import Depth, DepthSettings
+from sod_jax.data.depth.maps import Depth, DepthSettings
 from sod_jax.io import images
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from etils import epath
 from tabulate import tabulate
 
-from sod_jax.data.spec import DEFAULT_DEPTH_SETTINGS
-from sod_jax.data.splits import UNSPLIT
+from sod_jax.data.discovery.spec import DEFAULT_DEPTH_SETTINGS
+from sod_jax.data.discovery.splits import UNSPLIT
 from sod_jax.data_builders.dataset_directory import open_records
 from sod_jax.errors import format_list
 from sod_jax.io.thumbnails import make_thumbnail_grid

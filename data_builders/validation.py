@@ -4,7 +4,7 @@ import collections
 import itertools
 from collections.abc import Mapping, Sequence
 
-from sod_jax.data.splits import is_held_out_from, validate_disjoint
+from sod_jax.data.discovery.splits import is_held_out_from, validate_disjoint
 from sod_jax.data_builders.example_reader import ExampleMetadata
 from sod_jax.errors import SodError
 from sod_jax.io.masks import validate_mask_threshold

@@ -11,7 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from sod_jax.arithmetic import ceil_div
-from sod_jax.data.pipeline import make_batch_iterator
+from sod_jax.data.pipeline.streams import make_batch_iterator
 from sod_jax.data.preprocess import Preprocessing
 from sod_jax.errors import make_unknown_name_error
 from sod_jax.inference.model_file import SavedModel

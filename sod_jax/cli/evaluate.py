@@ -51,7 +51,7 @@ def command(output_directory: Path | None, depth_scale: str | None, intrinsics: 
     cluster = {name: arguments.pop(name) for name in options.CLUSTER_PARAMETERS}
     # Saved maps alone need no JAX, whose import would be a fifth of the time for 1,000 maps.
     is_primary_process = options.start_jax(**cluster) if arguments["models"] or any(cluster.values()) else True
-    from sod_jax.data.depth import DepthSettings
+    from sod_jax.data.depth.maps import DepthSettings
     from sod_jax.evaluation import evaluate
 
     depth = DepthSettings.parse(arguments["depth_kind"], depth_scale, intrinsics)

@@ -54,7 +54,7 @@ def depth_options(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def parse(depth_kind: str | None, depth_scale: str | None, intrinsics: str | None, **others: Any) -> None:
         tune_process()
-        from sod_jax.data.depth import DepthSettings
+        from sod_jax.data.depth.maps import DepthSettings
 
         parsed = DepthSettings.parse(depth_kind, depth_scale, intrinsics)
         keywords = {"depth_kind": parsed.kind, "depth_scale": parsed.scale, "intrinsics": parsed.intrinsics}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from sod_jax.data.depth import fill_holes
+from sod_jax.data.depth.maps import fill_holes
 
 LUMA_WEIGHTS = np.array([0.299, 0.587, 0.114])
 

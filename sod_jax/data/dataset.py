@@ -8,10 +8,10 @@ from typing import Protocol
 import numpy as np
 
 from sod_jax.data.cache_entries import compute_cache_key, open_cache_entry
-from sod_jax.data.depth import Depth
-from sod_jax.data.depth_cache import DEPTH_CACHE_VERSION, load_or_compute_rows
+from sod_jax.data.depth.maps import Depth
 from sod_jax.data.fields import FIELDS
 from sod_jax.data.preprocess import Preprocessing
+from sod_jax.data.row_cache import DEPTH_CACHE_VERSION, load_or_compute_rows
 from sod_jax.errors import SodError, format_list
 from sod_jax.io.images import compute_digest
 

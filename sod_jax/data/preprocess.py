@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sod_jax.data import hha as hha_encoding
 from sod_jax.data.augmentation import CropBox
-from sod_jax.data.depth import UNSIGNED, Depth, DepthSettings, fill_holes, normalize_by_percentiles
-from sod_jax.data.depth_loading import read_depth
+from sod_jax.data.depth import hha as hha_encoding
+from sod_jax.data.depth.loading import read_depth
+from sod_jax.data.depth.maps import UNSIGNED, Depth, DepthSettings, fill_holes, normalize_by_percentiles
 from sod_jax.errors import SodError, make_unknown_name_error
 from sod_jax.io import images
 

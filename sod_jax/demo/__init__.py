@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 
 from sod_jax.data.augmentation import underexpose_image
-from sod_jax.data.depth import normalize_by_percentiles
-from sod_jax.data.spec import DEFAULT_DEPTH_SETTINGS
+from sod_jax.data.depth.maps import normalize_by_percentiles
+from sod_jax.data.discovery.spec import DEFAULT_DEPTH_SETTINGS
 from sod_jax.data.synthetic import make_scene, write_scenes
 from sod_jax.errors import SodError
 from sod_jax.evaluation.evaluator import open_for_scoring, score_model

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sod_jax.data.depth import DepthSettings
+from sod_jax.data.depth.maps import DepthSettings
 from sod_jax.errors import SodError, make_unknown_name_error
 from sod_jax.evaluation import arguments
 from sod_jax.evaluation.inputs import DatasetInputs, EvaluationInputs, resolve_inputs

@@ -11,8 +11,8 @@ from jax.experimental import multihost_utils
 
 from sod_jax.arithmetic import ceil_div
 from sod_jax.data.dataset import Dataset, Record
-from sod_jax.data.depth import DepthSettings
-from sod_jax.data.pipeline import ExampleSource
+from sod_jax.data.depth.maps import DepthSettings
+from sod_jax.data.pipeline.streams import ExampleSource
 from sod_jax.data_builders import open_dataset_for_fields
 from sod_jax.errors import SodError
 from sod_jax.evaluation.ground_truth import DatasetMasks

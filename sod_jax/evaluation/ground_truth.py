@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from sod_jax.data.depth import DepthSettings
-from sod_jax.data.depth_loading import read_depth
-from sod_jax.data.pairing import index_by_stem, match_by_stem
+from sod_jax.data.depth.loading import read_depth
+from sod_jax.data.depth.maps import DepthSettings
+from sod_jax.data.discovery.pairing import index_by_stem, match_by_stem
 from sod_jax.errors import SodError
 from sod_jax.io import images, masks
 from sod_jax.io.files import File

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from sod_jax.data.depth import DepthSettings
+from sod_jax.data.depth.maps import DepthSettings
 from sod_jax.errors import SodError, format_list
 from sod_jax.evaluation.ground_truth import DatasetMasks, GroundTruth
 from sod_jax.evaluation.naming import RunName, deduplicate_labels, name_runs

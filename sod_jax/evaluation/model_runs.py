@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from sod_jax.data.dataset import Dataset
-from sod_jax.data.depth import DepthSettings
+from sod_jax.data.depth.maps import DepthSettings
+from sod_jax.data.discovery.spec import DataSpec
+from sod_jax.data.discovery.splits import validate_no_overlap
 from sod_jax.data.preprocess import resolve_depth_settings
-from sod_jax.data.spec import DataSpec
-from sod_jax.data.splits import validate_no_overlap
 from sod_jax.data_builders import open_dataset_for_fields
 from sod_jax.errors import SodError
 from sod_jax.evaluation.evaluator import open_for_scoring, score_model

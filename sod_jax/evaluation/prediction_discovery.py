@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sod_jax.data.aliases import canonicalize_name
-from sod_jax.data.depth import DepthSettings
-from sod_jax.data.discovery import get_dataset_label, get_directory_role
-from sod_jax.data.pairing import get_stem_role, index_by_stem, match_by_stem
+from sod_jax.data.depth.maps import DepthSettings
+from sod_jax.data.discovery.aliases import canonicalize_name
+from sod_jax.data.discovery.examples import get_dataset_label, get_directory_role
+from sod_jax.data.discovery.pairing import get_stem_role, index_by_stem, match_by_stem
 from sod_jax.errors import SodError, format_list
 from sod_jax.evaluation.ground_truth import GroundTruth, MaskFiles
 from sod_jax.evaluation.naming import Parts, RunName, RunSource, strip_seeds

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from sod_jax.data.depth import Depth, DepthSettings
-from sod_jax.data.depth_loading import read_depth
+from sod_jax.data.depth.loading import read_depth
+from sod_jax.data.depth.maps import Depth, DepthSettings
 from sod_jax.errors import SodError
 from sod_jax.inference.postprocessing import geometry
 from sod_jax.inference.postprocessing.backgrounds import BackgroundSource, read_background, replace_background

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from sod_jax.data.depth import Depth, DepthSettings
-from sod_jax.data.depth_loading import read_depth, report_depth
+from sod_jax.data.depth.loading import read_depth, report_depth
+from sod_jax.data.depth.maps import Depth, DepthSettings
 from sod_jax.data.preprocess import MIN_SIZE, resolve_depth_settings
 from sod_jax.errors import SodError
 from sod_jax.inference import model_file

@@ -10,10 +10,10 @@ from ml_collections import ConfigDict
 
 from sod_jax.data.augmentation import Degradations
 from sod_jax.data.dataset import Dataset
-from sod_jax.data.depth import UNSIGNED, DepthSettings
-from sod_jax.data.pipeline import ExampleSource, Stream
+from sod_jax.data.depth.maps import UNSIGNED, DepthSettings
+from sod_jax.data.discovery.splits import validate_no_overlap
+from sod_jax.data.pipeline.streams import ExampleSource, Stream
 from sod_jax.data.preprocess import Preprocessing, resolve_depth_settings
-from sod_jax.data.splits import validate_no_overlap
 from sod_jax.data_builders import open_dataset_for_fields
 from sod_jax.errors import SodError
 from sod_jax.evaluation.evaluator import open_for_scoring

@@ -12,7 +12,7 @@ import jax
 from etils import epath
 from ml_collections import ConfigDict
 
-from sod_jax.data.pipeline import make_batch_iterator
+from sod_jax.data.pipeline.streams import make_batch_iterator
 from sod_jax.errors import SodError
 from sod_jax.inference.local_paths import omit_path_arguments
 from sod_jax.inference.model_file import SavedModel, read_model_header

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from sod_jax.data.dataset import Dataset
-from sod_jax.data.pipeline import ExampleSource
+from sod_jax.data.pipeline.streams import ExampleSource
 from sod_jax.evaluation.evaluator import deduplicate_dataset_labels, score_model
 from sod_jax.evaluation.metric_registry import DEFAULT_METRICS
 from sod_jax.inference.prediction import convert_to_probability

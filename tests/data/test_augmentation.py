@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from sod_jax.data.augmentation import Degradations, jitter_colors, make_hole_mask, underexpose_image
-from sod_jax.data.depth import Depth, DepthSettings
+from sod_jax.data.depth.maps import Depth, DepthSettings
 from sod_jax.data.preprocess import Preprocessing, resolve_depth_settings
 
 RAMP = np.dstack([np.tile(np.arange(100, 164, dtype=np.uint8), (64, 1))] * 3)

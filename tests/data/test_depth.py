@@ -7,8 +7,8 @@ import scipy.io
 from PIL import Image
 
 from sod_jax import SodError
-from sod_jax.data.depth import Depth, DepthSettings
-from sod_jax.data.depth_loading import read_depth
+from sod_jax.data.depth.loading import read_depth
+from sod_jax.data.depth.maps import Depth, DepthSettings
 from sod_jax.data.preprocess import Preprocessing
 from sod_jax.io.files import list_files
 from tests.helpers import save_image

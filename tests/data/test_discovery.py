@@ -3,11 +3,11 @@
 import pytest
 
 from sod_jax import SodError
-from sod_jax.data import splits
-from sod_jax.data.discovery import find_examples
-from sod_jax.data.pairing import exclude_sidecar_files, match_by_stem
-from sod_jax.data.spec import DataSpec
-from sod_jax.data.split_lists import split_by_lists
+from sod_jax.data.discovery import splits
+from sod_jax.data.discovery.examples import find_examples
+from sod_jax.data.discovery.pairing import exclude_sidecar_files, match_by_stem
+from sod_jax.data.discovery.spec import DataSpec
+from sod_jax.data.discovery.split_lists import split_by_lists
 from sod_jax.io.files import File
 
 STEMS = ["10", "9", "a b.v2", "café", "图片"]

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from sod_jax import SodError
-from sod_jax.data import hha
-from sod_jax.data.depth import Depth, DepthSettings
-from sod_jax.data.depth_loading import read_depth
+from sod_jax.data.depth import hha
+from sod_jax.data.depth.loading import read_depth
+from sod_jax.data.depth.maps import Depth, DepthSettings
 from tests.helpers import load_image, run_command, save_image
 
 HEIGHT, WIDTH, CAMERA = 120, 160, (140.0, 150.0, 78.0, 63.0)

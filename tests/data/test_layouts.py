@@ -7,9 +7,9 @@ import shutil
 import pytest
 
 from sod_jax import SodError
-from sod_jax.data.discovery import find_examples
-from sod_jax.data.roles import ROLES
-from sod_jax.data.spec import DataSpec
+from sod_jax.data.discovery.examples import find_examples
+from sod_jax.data.discovery.roles import ROLES
+from sod_jax.data.discovery.spec import DataSpec
 from tests.data.test_discovery import create_files
 
 

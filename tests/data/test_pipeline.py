@@ -13,12 +13,13 @@ import psutil
 import pytest
 
 from sod_jax import SodError
-from sod_jax.data import hha, prefetch
 from sod_jax.data.augmentation import CropBox, Degradations
-from sod_jax.data.decode_cache import DecodeCache, get_max_cache_bytes
-from sod_jax.data.pipeline import ExampleSource, Stream, make_batch_iterator
+from sod_jax.data.depth import hha
+from sod_jax.data.pipeline import prefetch
+from sod_jax.data.pipeline.decode_cache import DecodeCache, get_max_cache_bytes
+from sod_jax.data.pipeline.shared_memory import BufferPool, PooledValue
+from sod_jax.data.pipeline.streams import ExampleSource, Stream, make_batch_iterator
 from sod_jax.data.preprocess import Preprocessing
-from sod_jax.data.shared_memory import BufferPool, PooledValue
 from sod_jax.data.synthetic import make_scene, write_scenes
 from sod_jax.data_builders import open_dataset
 from sod_jax.data_builders.schema import StoredRecord
@@ -210,7 +211,7 @@ def test_workers_and_the_cache_fit_the_control_groups_memory(groups, files, expe
 UNGUARDED_SCRIPT = """
 import multiprocessing, signal, sys
 signal.alarm(120)  # The timeout of the test's reads.
-from sod_jax.data.pipeline import ExampleSource, Stream, make_batch_iterator
+from sod_jax.data.pipeline.streams import ExampleSource, Stream, make_batch_iterator
 from sod_jax.data.preprocess import Preprocessing
 from sod_jax.data_builders import open_dataset
 

@@ -10,8 +10,8 @@ import pytest
 from etils import epath
 
 from sod_jax import SodError
+from sod_jax.data.discovery.splits import validate_no_overlap
 from sod_jax.data.preprocess import Preprocessing
-from sod_jax.data.splits import validate_no_overlap
 from sod_jax.data.synthetic import make_scene, write_scenes
 from sod_jax.data_builders import example_reader, open_dataset, open_dataset_for_fields, prepare
 from sod_jax.data_builders.schema import encode_map

@@ -12,7 +12,7 @@ import pytest
 
 import sod_jax
 from sod_jax import SodError
-from sod_jax.data.depth import DepthSettings
+from sod_jax.data.depth.maps import DepthSettings
 from sod_jax.data.preprocess import Preprocessing
 from sod_jax.data.synthetic import make_scene
 from sod_jax.inference import model_file

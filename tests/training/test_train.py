@@ -13,7 +13,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import sod_jax
 from sod_jax import SodError
-from sod_jax.data.pipeline import Stream
+from sod_jax.data.pipeline.streams import Stream
 from sod_jax.runtime import cpu
 from sod_jax.training import config_migration, validation
 from sod_jax.training.inputs import open_training_data

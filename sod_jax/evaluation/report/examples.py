@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sod_jax.data.pairing import parse_listed_stem, strip_role_suffix
+from sod_jax.data.discovery.pairing import parse_listed_stem, strip_role_suffix
 from sod_jax.errors import SodError, format_list
 from sod_jax.evaluation.metric_registry import METRICS, select_ranking_metric
 from sod_jax.evaluation.results import ResultsByDataset

@@ -4,7 +4,7 @@ import csv
 import importlib.resources
 import re
 
-from sod_jax.data.aliases import canonicalize_name
+from sod_jax.data.discovery.aliases import canonicalize_name
 
 # Neither paper says at which threshold it takes F or E, so those get columns of their own.
 HEADINGS = {"paper_f": "paper's F", "paper_e": "paper's E"}

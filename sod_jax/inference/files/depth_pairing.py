@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from sod_jax.data.pairing import get_stem_role, index_by_stem, match_by_stem
+from sod_jax.data.discovery.pairing import get_stem_role, index_by_stem, match_by_stem
 from sod_jax.errors import SodError, format_list
 from sod_jax.inference.files.input_files import InputFile, is_below
 from sod_jax.io import files

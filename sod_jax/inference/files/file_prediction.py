@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from sod_jax.data.depth import DepthSettings
+from sod_jax.data.depth.maps import DepthSettings
 from sod_jax.errors import SodError, make_unknown_name_error
 from sod_jax.inference.files import render
 from sod_jax.inference.files.depth_pairing import pair_with_depth

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from sod_jax.data.depth import DepthSettings
-from sod_jax.data.depth_loading import read_depth, report_depth
-from sod_jax.data.hha import encode
+from sod_jax.data.depth.hha import encode
+from sod_jax.data.depth.loading import read_depth, report_depth
+from sod_jax.data.depth.maps import DepthSettings
 from sod_jax.inference.files.input_files import DepthReport, ErrorCollector, InputFile, get_all_files, list_inputs
 from sod_jax.io import arguments, images
 from sod_jax.io.arguments import PathLike

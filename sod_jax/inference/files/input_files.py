@@ -7,9 +7,9 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from sod_jax.data.depth import Depth
-from sod_jax.data.depth_loading import report_depth
-from sod_jax.data.pairing import exclude_sidecar_files, index_by_stem
+from sod_jax.data.depth.loading import report_depth
+from sod_jax.data.depth.maps import Depth
+from sod_jax.data.discovery.pairing import exclude_sidecar_files, index_by_stem
 from sod_jax.errors import SodError, format_list
 from sod_jax.io import files, images
 from sod_jax.io.arguments import PathLike

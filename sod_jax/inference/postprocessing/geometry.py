@@ -7,8 +7,8 @@ from typing import Any, NotRequired, TypedDict
 import cv2
 import numpy as np
 
-from sod_jax.data.camera import get_default_intrinsics
-from sod_jax.data.depth import Depth, fill_holes
+from sod_jax.data.depth.camera import get_default_intrinsics
+from sod_jax.data.depth.maps import Depth, fill_holes
 from sod_jax.io import images
 from sod_jax.io.arguments import PathLike, validate_type
 from sod_jax.io.storage import write_atomically

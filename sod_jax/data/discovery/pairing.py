@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import PurePosixPath
 
-from sod_jax.data.roles import STEM_ROLE_WORDS, find_keyword
+from sod_jax.data.discovery.roles import STEM_ROLE_WORDS, find_keyword
 from sod_jax.errors import SodError, format_list
 from sod_jax.io.files import ARRAY_SUFFIXES, IMAGE_SUFFIXES, File, split_path
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sod_jax.data.camera import get_default_intrinsics
-from sod_jax.data.depth import Depth, fill_holes, normalize_by_percentiles
+from sod_jax.data.depth.camera import get_default_intrinsics
+from sod_jax.data.depth.maps import Depth, fill_holes, normalize_by_percentiles
 
 GRAVITY_ROUNDS = np.radians([45] * 5 + [15] * 5).astype(np.float32)
 PADDING = 160  # Sizes are rounded up to a multiple, which bounds the number of compilations.

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from sod_jax.data.depth import KIND_HINT, KINDS, UNSIGNED, Depth, DepthSettings, UnknownDepthKind
-from sod_jax.data.roles import DEPTH_WORDS, DISPARITY_WORDS, split_words
+from sod_jax.data.depth.maps import KIND_HINT, KINDS, UNSIGNED, Depth, DepthSettings, UnknownDepthKind
+from sod_jax.data.discovery.roles import DEPTH_WORDS, DISPARITY_WORDS, split_words
 from sod_jax.errors import format_list
 from sod_jax.io import images
 from sod_jax.io.depth_files import read_raw_depth

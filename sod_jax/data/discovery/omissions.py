@@ -5,8 +5,8 @@ import dataclasses
 import logging
 from collections.abc import Collection, Sequence
 
-from sod_jax.data.layout import FileSet, select_readable_files
-from sod_jax.data.roles import OPTION_OF_ROLE, strip_split_word
+from sod_jax.data.discovery.layout import FileSet, select_readable_files
+from sod_jax.data.discovery.roles import OPTION_OF_ROLE, strip_split_word
 from sod_jax.errors import SodError, format_list
 from sod_jax.io.files import File
 

@@ -6,8 +6,8 @@ import logging
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from sod_jax.data import omissions
-from sod_jax.data.layout import (
+from sod_jax.data.discovery import omissions
+from sod_jax.data.discovery.layout import (
     FileSet,
     Parts,
     assign_roles,
@@ -15,8 +15,8 @@ from sod_jax.data.layout import (
     select_readable_files,
     separate_companions,
 )
-from sod_jax.data.pairing import index_by_stem, match_by_stem
-from sod_jax.data.roles import (
+from sod_jax.data.discovery.pairing import index_by_stem, match_by_stem
+from sod_jax.data.discovery.roles import (
     DIRECTORY_ROLE_WORDS,
     OPTION_OF_ROLE,
     ROLES,

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from sod_jax.data.dataset import Dataset
-from sod_jax.data.discovery import ExampleFiles
-from sod_jax.data.roles import SPLIT_WORDS, split_words
+from sod_jax.data.discovery.examples import ExampleFiles
+from sod_jax.data.discovery.roles import SPLIT_WORDS, split_words
 from sod_jax.errors import SodError, format_list
 
 type Splits = dict[str, list[ExampleFiles]]

@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from sod_jax.data.discovery import ExampleFiles
-from sod_jax.data.pairing import parse_listed_stem, strip_role_affixes, strip_role_suffix
-from sod_jax.data.splits import Splits, is_valid_split_name
+from sod_jax.data.discovery.examples import ExampleFiles
+from sod_jax.data.discovery.pairing import parse_listed_stem, strip_role_affixes, strip_role_suffix
+from sod_jax.data.discovery.splits import Splits, is_valid_split_name
 from sod_jax.errors import SodError, format_list
 from sod_jax.io.files import split_path
 from sod_jax.io.storage import as_path

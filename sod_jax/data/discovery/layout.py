@@ -4,8 +4,8 @@ import collections
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from sod_jax.data.pairing import get_stem_role, strip_role_affixes
-from sod_jax.data.roles import SPLIT_WORDS, find_keyword, get_directory_role, strip_split_word
+from sod_jax.data.discovery.pairing import get_stem_role, strip_role_affixes
+from sod_jax.data.discovery.roles import SPLIT_WORDS, find_keyword, get_directory_role, strip_split_word
 from sod_jax.io.files import ARRAY_SUFFIXES, File
 
 type Parts = tuple[str, ...]

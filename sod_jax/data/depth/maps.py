@@ -9,7 +9,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from sod_jax.data import camera, depth_encoding
+from sod_jax.data.depth import camera
+from sod_jax.data.depth import encoding as depth_encoding
 from sod_jax.errors import SodError, make_unknown_name_error
 from sod_jax.io import images
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sod_jax.data.shared_memory import SharedFile
+from sod_jax.data.pipeline.shared_memory import SharedFile
 from sod_jax.errors import SodError
 from sod_jax.io.storage import get_cache_directory
 from sod_jax.runtime.host_memory import get_memory_limit

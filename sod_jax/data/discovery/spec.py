@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Mapping
 
-from sod_jax.data.depth import DepthSettings
-from sod_jax.data.roles import OPTION_OF_ROLE
+from sod_jax.data.depth.maps import DepthSettings
+from sod_jax.data.discovery.roles import OPTION_OF_ROLE
 from sod_jax.errors import SodError, make_unknown_name_error
 from sod_jax.io.storage import as_path
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from sod_jax.data.augmentation import CropBox, Degradations, jitter_colors
 from sod_jax.data.dataset import Dataset
-from sod_jax.data.decode_cache import DecodeCache, get_max_cache_bytes
 from sod_jax.data.fields import FIELDS, get_roles
-from sod_jax.data.prefetch import BatchIterator
+from sod_jax.data.pipeline.decode_cache import DecodeCache, get_max_cache_bytes
+from sod_jax.data.pipeline.prefetch import BatchIterator
 from sod_jax.data.preprocess import Preprocessing
 
 type Example = dict[str, np.ndarray]

@@ -18,7 +18,7 @@ import cv2
 import grain
 import jax
 
-from sod_jax.data.shared_memory import SHARED_MEMORY_DIRECTORY, BufferPool
+from sod_jax.data.pipeline.shared_memory import SHARED_MEMORY_DIRECTORY, BufferPool
 from sod_jax.errors import SodError
 from sod_jax.runtime.host_memory import get_memory_limit
 

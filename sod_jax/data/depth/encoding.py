@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sod_jax.data.camera import get_default_intrinsics
+from sod_jax.data.depth.camera import get_default_intrinsics
 
 # Sensors mark "no reading" with the maximum of uint8, int16, float16, uint16 (also converted to metres) or 24 bits.
 TYPE_MAXIMA = np.float32([255, 32767, 65504, 65535, 65.535, 2**24 - 1])

@@ -1,0 +1,1 @@
+"""Depth maps: their units, holes and polarity, camera intrinsics, and HHA."""

@@ -1,0 +1,1 @@
+"""The input pipeline: augmented batches, made ahead of time by Grain."""
