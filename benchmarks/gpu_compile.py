@@ -22,7 +22,7 @@ import numpy as np
 from jax.experimental import topologies
 
 from sod_jax.benchmarking import make_default_preprocessing, make_random_fields
-from sod_jax.training.config import load_config
+from sod_jax.training.config.loading import load_config
 from sod_jax.training.methods import make_method
 from sod_jax.training.state import init_random_state
 from sod_jax.training.step import AXIS, train_step

@@ -14,7 +14,7 @@ from sod_jax.inference.model_file import SavedModel
 from sod_jax.models.base import init_variables
 from sod_jax.runtime import dtypes
 from sod_jax.runtime.timing import time_calls
-from sod_jax.training.config import load_config_or_model, resolve_config
+from sod_jax.training.config.loading import load_config_or_model, resolve_config
 from sod_jax.training.methods import Method, make_method
 
 

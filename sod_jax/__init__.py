@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from sod_jax.losses import register_loss
     from sod_jax.model_info import ModelInfo, info
     from sod_jax.models.registry import register_network
-    from sod_jax.training.config import load_config
+    from sod_jax.training.config.loading import load_config
     from sod_jax.training.loop import TrainResult, train
 
 __version__ = "0.6.0"
@@ -69,7 +69,7 @@ _NAMES_BY_MODULE = {
     "losses": ("register_loss",),
     "model_info": ("ModelInfo", "info"),
     "models.registry": ("register_network",),
-    "training.config": ("load_config",),
+    "training.config.loading": ("load_config",),
     "training.loop": ("TrainResult", "train"),
 }
 _SUBMODULES = ("backbones", "losses", "metrics", "models", "nn")

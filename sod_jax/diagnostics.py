@@ -19,7 +19,7 @@ from sod_jax.inference.forward import forward, select_kernels
 from sod_jax.io.storage import get_cache_directory
 from sod_jax.nn import kernel_checks
 from sod_jax.runtime.dtypes import get_compiler_options
-from sod_jax.training.config import load_config_or_model, resolve_config
+from sod_jax.training.config.loading import load_config_or_model, resolve_config
 from sod_jax.training.methods import Method, make_method
 from sod_jax.training.methods.base import StepContext
 from sod_jax.training.state import TrainState, init_random_state

@@ -13,9 +13,9 @@ from sod_jax.errors import SodError
 from sod_jax.inference.cost import count_flops, count_parameters
 from sod_jax.inference.model_file import SavedModel, load_model
 from sod_jax.models.base import init_variables
-from sod_jax.training.config import is_config_name, load_config, resolve_config
+from sod_jax.training.config.loading import is_config_name, load_config, resolve_config
+from sod_jax.training.config.overrides import flatten_config
 from sod_jax.training.methods import make_method
-from sod_jax.training.overrides import flatten_config
 
 
 @dataclasses.dataclass(frozen=True)

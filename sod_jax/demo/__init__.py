@@ -22,7 +22,7 @@ from sod_jax.io import images
 from sod_jax.io.arguments import PathLike, parse_output_directory
 from sod_jax.io.output_checks import OutputWriter
 from sod_jax.io.thumbnails import make_thumbnail_grid
-from sod_jax.training.config import load_config
+from sod_jax.training.config.loading import load_config
 from sod_jax.training.loop import train
 
 log = logging.getLogger(__name__)

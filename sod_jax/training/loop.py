@@ -21,22 +21,22 @@ from sod_jax.io.storage import resolve_path
 from sod_jax.runtime.host_memory import copy_aligned
 from sod_jax.runtime.progress import make_progress_bar
 from sod_jax.training import validation
-from sod_jax.training.checkpoints import Checkpoint
-from sod_jax.training.config import resolve_config
+from sod_jax.training.config.loading import resolve_config
+from sod_jax.training.config.overrides import flatten_config
 from sod_jax.training.digests import compute_run_digests
 from sod_jax.training.fine_tuning import load_initial_model
 from sod_jax.training.inputs import TrainingData, open_training_data
 from sod_jax.training.methods import Method, make_method
-from sod_jax.training.overrides import flatten_config
-from sod_jax.training.primary_process import call_on_primary, elect_primary_process
-from sod_jax.training.resume import open_workdir
-from sod_jax.training.run_writer import NullRunWriter
 from sod_jax.training.state import create_train_state, get_model_variables, init_random_state
 from sod_jax.training.step import StepMetrics
 from sod_jax.training.step_runner import StepRunner, prefetch_to_devices, replicate_state, validate_batch_size
 from sod_jax.training.stopping import NonFiniteStepCounter, capture_stop_signals
 from sod_jax.training.throughput import ThroughputMeter
-from sod_jax.training.workdir import MUTABLE_KEYS
+from sod_jax.training.workdir.checkpoints import Checkpoint
+from sod_jax.training.workdir.config_file import MUTABLE_KEYS
+from sod_jax.training.workdir.primary_process import call_on_primary, elect_primary_process
+from sod_jax.training.workdir.resume import open_workdir
+from sod_jax.training.workdir.run_writer import NullRunWriter
 
 log = logging.getLogger(__name__)
 

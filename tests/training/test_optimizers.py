@@ -3,7 +3,7 @@ import pytest
 
 from sod_jax import SodError
 from sod_jax.configs.base import make_optimizer_config
-from sod_jax.training.config import load_config
+from sod_jax.training.config.loading import load_config
 from sod_jax.training.optimizers import make_optimizer
 
 STEPS = np.arange(4)

@@ -15,7 +15,8 @@ import sod_jax
 from sod_jax import SodError
 from sod_jax.data.pipeline.streams import Stream
 from sod_jax.runtime import cpu
-from sod_jax.training import config_migration, validation
+from sod_jax.training import validation
+from sod_jax.training.config import migration as config_migration
 from sod_jax.training.inputs import open_training_data
 from tests import helpers
 from tests.helpers import STEPS, load_image, load_method, read_latest_checkpoint, read_metrics, run_command, save_image

@@ -17,7 +17,7 @@ from sod_jax.models.base import Network, Variables, init_variables
 from sod_jax.models.registry import make_network
 from sod_jax.models.user_network import UserNetwork
 from sod_jax.runtime.dtypes import resolve_dtype
-from sod_jax.training.config_validation import NON_NEGATIVE, POSITIVE, validate_keys
+from sod_jax.training.config.validation import NON_NEGATIVE, POSITIVE, validate_keys
 from sod_jax.training.objectives import Terms
 from sod_jax.training.optimizers import make_optimizer
 

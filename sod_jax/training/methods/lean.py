@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from sod_jax.losses import compute_weighted_loss
 from sod_jax.training import objectives
-from sod_jax.training.config_validation import POSITIVE, validate_keys
+from sod_jax.training.config.validation import POSITIVE, validate_keys
 from sod_jax.training.methods.base import Batch, Method, Players
 from sod_jax.training.objectives import Terms
 

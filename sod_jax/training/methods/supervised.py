@@ -15,7 +15,7 @@ from sod_jax.models.contract import wrap_user_errors
 from sod_jax.models.registry import IMPORT_HINT, NETWORKS, get_network_spec, make_network
 from sod_jax.models.user_network import get_default_kwargs
 from sod_jax.nn import resize
-from sod_jax.training.config_validation import NON_NEGATIVE, validate_keys
+from sod_jax.training.config.validation import NON_NEGATIVE, validate_keys
 from sod_jax.training.methods.base import Batch, Method, Players, StepContext
 from sod_jax.training.objectives import Terms
 

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from sod_jax.data.augmentation import Degradations
 from sod_jax.data.preprocess import DEPTH_INPUTS, MIN_SIZE
 from sod_jax.errors import SodError, format_list, make_unknown_name_error
-from sod_jax.training.overrides import flatten_config
+from sod_jax.training.config.overrides import flatten_config
 
 
 class Constraint(NamedTuple):

@@ -12,8 +12,8 @@ from flax import traverse_util
 from sod_jax.errors import SodError
 from sod_jax.inference.model_file import CONFIG_FILENAME, FILE_NAME
 from sod_jax.io.storage import is_bucket_path, validate_format_version, write_atomically
-from sod_jax.training.config_migration import migrate_config
-from sod_jax.training.overrides import flatten_config
+from sod_jax.training.config.migration import migrate_config
+from sod_jax.training.config.overrides import flatten_config
 
 FORMAT = 1
 LOCK_FILENAME, CHECKPOINT_DIRECTORY_NAME = ".lock", "checkpoints"

@@ -9,8 +9,8 @@ import numpy as np
 from etils import epath
 
 from sod_jax.inference import model_file
-from sod_jax.training.checkpoints import Checkpoint, CheckpointStore
-from sod_jax.training.metric_writer import MetricWriter
+from sod_jax.training.workdir.checkpoints import Checkpoint, CheckpointStore
+from sod_jax.training.workdir.metric_writer import MetricWriter
 
 
 class NullRunWriter:

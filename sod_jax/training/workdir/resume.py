@@ -13,13 +13,13 @@ from etils import epath
 from sod_jax.errors import SodError
 from sod_jax.inference.model_file import FILE_NAME
 from sod_jax.io.storage import is_bucket_path
-from sod_jax.training import workdir as workdir_files
-from sod_jax.training.bucket_checkpoints import BucketCheckpointStore
-from sod_jax.training.checkpoints import Checkpoint, CheckpointStore
-from sod_jax.training.metric_writer import MetricWriter
-from sod_jax.training.primary_process import broadcast_arrays, call_on_primary
-from sod_jax.training.run_writer import NullRunWriter, RunWriter
 from sod_jax.training.state import TrainState
+from sod_jax.training.workdir import config_file as workdir_files
+from sod_jax.training.workdir.bucket_checkpoints import BucketCheckpointStore
+from sod_jax.training.workdir.checkpoints import Checkpoint, CheckpointStore
+from sod_jax.training.workdir.metric_writer import MetricWriter
+from sod_jax.training.workdir.primary_process import broadcast_arrays, call_on_primary
+from sod_jax.training.workdir.run_writer import NullRunWriter, RunWriter
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from etils import epath
 
 from sod_jax.io.storage import open_local_copy
-from sod_jax.training.checkpoints import Checkpoint, CheckpointStore
+from sod_jax.training.workdir.checkpoints import Checkpoint, CheckpointStore
 
 
 class BucketCheckpointStore(CheckpointStore):

@@ -18,10 +18,10 @@ from sod_jax.errors import SodError, make_unknown_name_error
 from sod_jax.inference import model_file
 from sod_jax.io.arguments import PathLike
 from sod_jax.models.registry import get_network_spec
-from sod_jax.training.config_validation import validate_config
+from sod_jax.training.config.overrides import add_missing_keys, apply_overrides
+from sod_jax.training.config.validation import validate_config
 from sod_jax.training.fine_tuning import adapt_for_fine_tuning
 from sod_jax.training.methods import get_method_class
-from sod_jax.training.overrides import add_missing_keys, apply_overrides
 
 type Datasets = PathLike | Sequence[PathLike]
 

@@ -10,7 +10,7 @@ from etils import epath
 from jax.experimental import multihost_utils
 
 from sod_jax.errors import SodError
-from sod_jax.training.workdir import get_latest_checkpoint_step
+from sod_jax.training.workdir.config_file import get_latest_checkpoint_step
 
 
 def elect_primary_process(workdir: epath.Path) -> bool:
