@@ -16,7 +16,7 @@ from tabulate import tabulate
 
 import sod_jax
 from benchmarks.composites import make_composite
-from sod_jax.inference.prediction import Prediction, Scene
+from sod_jax.inference.prediction import Prediction, PredictionInputs
 from sod_jax.io import images
 
 BOUNDARY_WIDTHS = (0.005, 0.02)  # Fractions of the diagonal. Cheng et al. (2021) use 2%.
@@ -28,7 +28,9 @@ def predict_with_cache(image: np.ndarray, size: int, cache_path: Path) -> Predic
     if not cache_path.exists():
         cache_path.parent.mkdir(parents=True, exist_ok=True)
         np.save(cache_path, load_model(size).predict(image).logits["saliency"])
-    return Prediction({"saliency": np.load(cache_path)}, Scene(images.SourceImage(image, image), image.shape[:2]), size)
+    return Prediction(
+        {"saliency": np.load(cache_path)}, PredictionInputs(images.SourceImage(image, image), image.shape[:2]), size
+    )
 
 
 def compute_iou(first: np.ndarray, second: np.ndarray) -> float:

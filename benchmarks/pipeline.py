@@ -37,10 +37,10 @@ def main(data: str, *fields: str) -> None:
     examples = ExampleSource([open_dataset_for_fields(data, fields)], fields, Preprocessing(256, "stretched-hha"))
     streams = {"stream": Stream(examples, BATCH_SIZE, seed=0)}
     epoch_steps = ceil_div(len(examples), BATCH_SIZE)
-    cold_rate = measure_rate(make_batch_iterator(streams, range(epoch_steps), workers=1), epoch_steps)
+    cold_rate = measure_rate(make_batch_iterator(streams, range(epoch_steps), worker_count=1), epoch_steps)
     print(f"First epoch, 1 thread: {cold_rate:.0f} examples a second")
     for processes, workers in itertools.product((False, True), sorted({1, 2, os.process_cpu_count() or 1})):
-        iterator = make_batch_iterator(streams, range(10**6), workers=workers, processes=processes)
+        iterator = make_batch_iterator(streams, range(10**6), worker_count=workers, use_processes=processes)
         with contextlib.closing(iterator):
             measure_rate(iterator, 10 * workers)  # Starts the workers.
             rate = statistics.median(measure_rate(iterator, STEPS_PER_TIMING * workers) for _ in range(TIMING_COUNT))

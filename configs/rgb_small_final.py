@@ -15,5 +15,5 @@ def get_config() -> ConfigDict:
     config.optimizer.warmup_steps = 30
     config.loss.absolute = 3.0
     config.rgbd_masks = True
-    config.data.rgbd = ("nlpr_steady:train",)
+    config.data.rgbd = ("nlpr_consistent:train",)
     return config

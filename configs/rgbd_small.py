@@ -20,6 +20,6 @@ def get_config() -> ConfigDict:
     config.augment.update(darken=0.5, blur=0.05)
     config.augment.update(depth_swap=0.1, depth_noise=0.3, depth_holes=0.25, depth_invert=0.1, depth_drop=0.05)
     config.data = base.get_base_config("lean").data
-    config.data.rgbd = ("duts_depth:train", *["nlpr_steady:train"] * 4)
+    config.data.rgbd = ("duts_depth:train", *["nlpr_consistent:train"] * 4)
     config.data.val = ("nlpr_labelled:train[630:]",)
     return config

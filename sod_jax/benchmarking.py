@@ -100,7 +100,7 @@ def measure_input_rate(method: Method, seconds: float) -> BenchmarkResult:
     """Drains the pipeline's worker processes for one epoch to fill its caches, then measures it for `seconds`."""
     config, streams = method.config, open_training_data(method).streams
     start_time = time.perf_counter()
-    with contextlib.closing(make_batch_iterator(streams, range(2**31), processes=True)) as batches:
+    with contextlib.closing(make_batch_iterator(streams, range(2**31), use_processes=True)) as batches:
         next(batches)
         first_call_seconds = time.perf_counter() - start_time
         for _ in range(max(ceil_div(len(stream.examples), stream.batch_size) for stream in streams.values())):

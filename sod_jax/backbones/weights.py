@@ -71,13 +71,15 @@ def load_pretrained_backbones(params: Mapping[str, Any], backbones: Backbones, s
     return loaded
 
 
-def load_frozen_weights(params: Mapping[str, Any], backbones: Backbones, copy: str = "") -> dict[str, Any]:
+def load_frozen_weights(
+    params: Mapping[str, Any], backbones: Backbones, local_weights_path: str = ""
+) -> dict[str, Any]:
     """Loads the pinned pretrained weights that a compact model file omits.
 
     Args:
         params: The network's parameters. Only the names of the backbones' submodules are read.
         backbones: The backbones to load. Each must have a `BackboneSpec.repository`.
-        copy: A local copy of the weights: a file, its directory, or a directory with a subdirectory of each backbone's
+        local_weights_path: A file, its directory, or a directory with a subdirectory of each backbone's
             name. By default they come from the hub.
 
     Returns:
@@ -89,9 +91,9 @@ def load_frozen_weights(params: Mapping[str, Any], backbones: Backbones, copy: s
     loaded: dict[str, Any] = {}
     for name in _list_names(backbones):
         spec = get_backbone_spec(name)
-        source = _find_local_copy(copy, name) if copy else str(spec.repository)
+        source = _find_local_copy(local_weights_path, name) if local_weights_path else str(spec.repository)
         try:
-            path = _resolve_weights_path(source, spec.revision, spec.sha256, is_local=bool(copy))
+            path = _resolve_weights_path(source, spec.revision, spec.sha256, is_local=bool(local_weights_path))
             loaded = merge_params(loaded, _convert_checkpoint(params, backbones, name, path))
         except SodError as error:
             raise SodError(
@@ -101,10 +103,10 @@ def load_frozen_weights(params: Mapping[str, Any], backbones: Backbones, copy: s
     return loaded
 
 
-def _find_local_copy(copy: str, backbone_name: str) -> str:
-    """Returns the subdirectory of `copy` that is named `backbone_name` if it exists, and otherwise `copy`."""
-    subdirectory = Path(copy, backbone_name).expanduser()
-    return str(subdirectory) if subdirectory.is_dir() else copy
+def _find_local_copy(local_weights_path: str, backbone_name: str) -> str:
+    """Returns the subdirectory `backbone_name` of `local_weights_path` if it exists, and otherwise that path."""
+    subdirectory = Path(local_weights_path, backbone_name).expanduser()
+    return str(subdirectory) if subdirectory.is_dir() else local_weights_path
 
 
 def _list_names(backbones: Backbones) -> list[str]:

@@ -9,11 +9,11 @@ from sod_jax.cli import config_options, options
 
 
 @click.command("benchmark", context_settings=options.WITH_OVERRIDES)
-@config_options.source_argument("MODEL_OR_CONFIG")
+@config_options.add_source_argument("MODEL_OR_CONFIG")
 @click.option("--mode", type=click.Choice(["infer", "train", "input"]), default="infer", show_default=True)
 @click.option("--batch", type=click.IntRange(1), help="Images per call, over all devices. By default the config's.")
 @click.option("--seconds", type=click.FloatRange(0), default=5.0, show_default=True, help="How long to measure.")
-@config_options.training_data
+@config_options.add_training_data_options
 def command(arguments: tuple[str, ...], mode: str, batch: int | None, **keywords: Any) -> None:
     """Time a network on random weights and inputs, or its input pipeline. The last line is images a second."""
     name, overrides = options.parse_config_arguments(arguments)

@@ -7,7 +7,7 @@ import click
 from sod_jax.cli import options
 
 
-def training_data(command: Callable[..., None]) -> Callable[..., None]:
+def add_training_data_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the options that `load_config` takes under the same names: `rgb`, `rgbd` and the depth settings."""
     rgb = click.option("--rgb", multiple=True, metavar="DATA", help="RGB training data with masks.")
     rgbd = click.option(
@@ -16,5 +16,5 @@ def training_data(command: Callable[..., None]) -> Callable[..., None]:
     return rgb(rgbd(options.depth(command)))
 
 
-def source_argument(metavar: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def add_source_argument(metavar: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     return click.argument("arguments", metavar=f"{metavar} [--config.KEY=VALUE]...", nargs=-1, type=click.UNPROCESSED)

@@ -9,9 +9,9 @@ from sod_jax.cli import config_options, options
 
 
 @click.command("doctor", context_settings=options.WITH_OVERRIDES)
-@config_options.source_argument("[CONFIG]")
+@config_options.add_source_argument("[CONFIG]")
 @click.option("--seconds", type=click.FloatRange(0), default=3.0, show_default=True, help="How long to measure a rate.")
-@config_options.training_data
+@config_options.add_training_data_options
 def command(arguments: tuple[str, ...], **keywords: Any) -> None:
     """Check that the accelerator agrees with the CPU, and that the input pipeline keeps it busy.
 

@@ -9,11 +9,11 @@ from sod_jax.cli import config_options, options
 
 
 @click.command("train", context_settings=options.WITH_OVERRIDES)
-@config_options.source_argument("CONFIG")
+@config_options.add_source_argument("CONFIG")
 @click.option("--workdir", required=True, metavar="DIR", help="The run's directory. An existing run is resumed.")
 @click.option("--init", metavar="MODEL", help="Start from this model. CONFIG may then be omitted.")
 @click.option("--val", multiple=True, metavar="DATA", help="Validation data, which selects the model to keep.")
-@config_options.training_data
+@config_options.add_training_data_options
 @options.cluster
 def command(arguments: tuple[str, ...], workdir: str, **keywords: Any) -> None:
     """Train a network.

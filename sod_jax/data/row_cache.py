@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from sod_jax.io.storage import atomic_output_path, remove_abandoned_partial_files
+from sod_jax.io.storage import open_atomic_output, remove_abandoned_partial_files
 from sod_jax.runtime.parallel import ordered_map
 from sod_jax.runtime.progress import make_progress_bar
 
@@ -33,7 +33,7 @@ def load_or_compute_rows(
         remove_abandoned_partial_files(path.parent)
         rows = make_progress_bar(ordered_map(compute_row, range(row_count)), description, row_count)
         # Unlike writes to a memory map, these raise OSError on a full disk.
-        with atomic_output_path(path) as temporary_path, temporary_path.open("wb") as file:
+        with open_atomic_output(path) as temporary_path, temporary_path.open("wb") as file:
             for index, row in enumerate(rows):
                 if index == 0:
                     header = {"descr": row.dtype.str, "fortran_order": False, "shape": (row_count, *row.shape)}

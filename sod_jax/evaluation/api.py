@@ -14,7 +14,7 @@ from sod_jax.evaluation.naming import RunName
 from sod_jax.evaluation.report.costs import Cost, read_cost_file
 from sod_jax.evaluation.report.evaluation_report import OUTPUT_FILENAMES, EvaluationReport
 from sod_jax.evaluation.report.examples import find_examples
-from sod_jax.evaluation.results import Result, get_output_method_name
+from sod_jax.evaluation.results import Result, get_output_system_name
 from sod_jax.evaluation.saved_maps import score_saved_maps
 from sod_jax.io.arguments import PathLike, validate_flags
 from sod_jax.io.output_checks import OutputWriter, find_own_outputs
@@ -107,11 +107,11 @@ def evaluate(
     inputs = resolve_inputs(
         model_runs, predictions, data, ground_truth, names=names, common=common, depth_settings=depth_settings
     )
-    methods = _list_methods(inputs, model_runs)
-    if against and against not in methods:
-        raise make_unknown_name_error("method", against, methods)
+    system_names = _list_systems(inputs, model_runs)
+    if against and against not in system_names:
+        raise make_unknown_name_error("method", against, system_names)
     figure_examples = find_examples(examples, inputs.get_image_names())
-    supplied_costs = read_cost_file(cost_file, methods) if cost_file else {}
+    supplied_costs = read_cost_file(cost_file, system_names) if cost_file else {}
     if not allow_seen:
         _validate_unseen(inputs, model_runs)
 
@@ -121,7 +121,7 @@ def evaluate(
         ]
         if not (results := [result for result in results if result.metrics]):
             raise SodError(f"None of metrics={','.join(metrics)} (--metrics) applies to these methods and datasets.")
-        results.sort(key=lambda result: methods.index(result.method))
+        results.sort(key=lambda result: system_names.index(result.system_name))
         costs = _measure_costs(inputs.model_names, model_runs) if cost else {}
         report = EvaluationReport(
             results,
@@ -163,20 +163,20 @@ def _validate_sources(has_models: bool, has_predictions: bool, has_data: bool, h
         raise SodError("predictions (--pred) need masks. Set ground_truth (--gt) or data (--data).")
 
 
-def _list_methods(inputs: EvaluationInputs, models: Sequence[ModelRun]) -> list[str]:
+def _list_systems(inputs: EvaluationInputs, models: Sequence[ModelRun]) -> list[str]:
     """Returns the table's methods in order, each model followed by its side outputs."""
     outputs = {name: model.outputs for name, model in zip(inputs.model_names, models, strict=True)}
-    methods = (
-        get_output_method_name(name.method, output)
+    system_names = (
+        get_output_system_name(name.system_name, output)
         for name in inputs.run_names
         for output in outputs.get(name, ["saliency"])
     )
-    return list(dict.fromkeys(methods))
+    return list(dict.fromkeys(system_names))
 
 
 def _validate_unseen(inputs: EvaluationInputs, models: Sequence[ModelRun]) -> None:
     for index, (name, model) in enumerate(zip(inputs.model_names, models, strict=True)):
-        model.validate_unseen(name.method, [dataset.model_datasets[index] for dataset in inputs.datasets])
+        model.validate_unseen(name.system_name, [dataset.model_datasets[index] for dataset in inputs.datasets])
 
 
 def _score_dataset(
@@ -185,11 +185,11 @@ def _score_dataset(
     # Saved maps come first: they are quick, and a corrupt one ends the evaluation.
     results = score_saved_maps(dataset.paired_maps, metrics) if dataset.paired_maps.maps else []
     for name, model, model_dataset in zip(inputs.model_names, models, dataset.model_datasets, strict=True):
-        model_results = model.score(model_dataset, name.method, metrics, dataset.paired_maps.indices)
+        model_results = model.score(model_dataset, name.system_name, metrics, dataset.paired_maps.indices)
         results += [dataclasses.replace(result, run=name.run) for result in model_results]
     return results
 
 
 def _measure_costs(names: Sequence[RunName], models: Sequence[ModelRun]) -> dict[str, Cost]:
-    models_by_method = {name.method: model for name, model in zip(names, models, strict=True)}
-    return {method: model.measure_cost() for method, model in models_by_method.items()}
+    models_by_system = {name.system_name: model for name, model in zip(names, models, strict=True)}
+    return {system_name: model.measure_cost() for system_name, model in models_by_system.items()}

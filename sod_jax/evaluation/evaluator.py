@@ -18,7 +18,7 @@ from sod_jax.errors import SodError
 from sod_jax.evaluation.ground_truth import DatasetMasks
 from sod_jax.evaluation.metric_registry import DEFAULT_METRICS, get_mask_score_keys
 from sod_jax.evaluation.naming import deduplicate_labels
-from sod_jax.evaluation.results import Result, get_output_method_name, stack_rows
+from sod_jax.evaluation.results import Result, get_output_system_name, stack_rows
 from sod_jax.inference.prediction import convert_to_probability, quantize_to_uint8
 from sod_jax.inference.predictor import Predictor
 from sod_jax.io import images
@@ -48,7 +48,7 @@ def deduplicate_dataset_labels(datasets: Sequence[Dataset]) -> list[Dataset]:
 def score_model(
     predictor: Predictor,
     dataset: Dataset,
-    method: str,
+    system_name: str,
     *,
     outputs: Sequence[str] = ("saliency",),
     metrics: Sequence[str] = DEFAULT_METRICS,
@@ -59,7 +59,7 @@ def score_model(
     Args:
         predictor: The model.
         dataset: The result of `open_for_scoring`.
-        method: The model's name in tables.
+        system_name: The model's name in tables.
         outputs: The network outputs to score against the masks. The depth error is reported with the first.
         metrics: Keys of `METRICS`.
         indices: The examples to score, by default all.
@@ -76,7 +76,7 @@ def score_model(
         for name, values in logits.items():
             if not np.isfinite(values).all():
                 raise SodError(
-                    f"The output '{name}' of {method or 'the model'} has NaN or infinite logits for the image "
+                    f"The output '{name}' of {system_name or 'the model'} has NaN or infinite logits for the image "
                     f"{dataset.names[index]} of {dataset.label}, so it cannot be scored."
                 )
         rows: dict[str, dict[str, np.ndarray]] = {name: {} for name in outputs}
@@ -102,7 +102,7 @@ def score_model(
         values = jax.tree.map(lambda array: array[: len(examples)], gathered)
     return [
         Result(
-            method=get_output_method_name(method, name),
+            system_name=get_output_system_name(system_name, name),
             dataset=dataset.label,
             names=[dataset.names[index] for index in examples],
             values=values[name],

@@ -30,14 +30,16 @@ class ModelRun(NamedTuple):
     predictor: Predictor
     outputs: Sequence[str] = ("saliency",)
 
-    def validate_unseen(self, method: str, datasets: Iterable[Dataset]) -> None:
+    def validate_unseen(self, system_name: str, datasets: Iterable[Dataset]) -> None:
         """Rejects `datasets` if they hold an image that the model was trained on."""
-        seen = dict.fromkeys(self.predictor.model.training_image_digests, f"one that {method} was trained on")
-        validate_no_overlap([], datasets, "Remove them or, to check the fit, set allow_seen (--allow-seen).", seen=seen)
+        digests = dict.fromkeys(self.predictor.model.training_image_digests, f"one that {system_name} was trained on")
+        validate_no_overlap(
+            [], datasets, "Remove them or, to check the fit, set allow_seen (--allow-seen).", training_digests=digests
+        )
 
-    def score(self, dataset: Dataset, method: str, metrics: Sequence[str], indices: Sequence[int]) -> list[Result]:
+    def score(self, dataset: Dataset, system_name: str, metrics: Sequence[str], indices: Sequence[int]) -> list[Result]:
         """Returns one result for each of `outputs`."""
-        return score_model(self.predictor, dataset, method, outputs=self.outputs, metrics=metrics, indices=indices)
+        return score_model(self.predictor, dataset, system_name, outputs=self.outputs, metrics=metrics, indices=indices)
 
     def measure_cost(self) -> Cost:
         return Cost(count_parameters(self.predictor.model), count_flops(self.predictor.model))

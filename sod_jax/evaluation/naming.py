@@ -56,7 +56,7 @@ class RunSource(NamedTuple):
 class RunName(NamedTuple):
     """A run's method, and what distinguishes it from the method's other runs."""
 
-    method: str
+    system_name: str
     run: str = ""
 
 
@@ -66,17 +66,17 @@ def name_runs(sources: Sequence[RunSource], names: Sequence[str] | Mapping[str, 
     `names` lists the derived names that come first, each optionally as "OLD=NEW", or maps old names to new ones.
     """
     groups = _group_by_seed(sources)
-    indices_by_method = dict(zip(_name_groups([[sources[i] for i in group] for group in groups]), groups, strict=True))
-    new_names = _parse_names(names, list(indices_by_method))
+    indices_by_system = dict(zip(_name_groups([[sources[i] for i in group] for group in groups]), groups, strict=True))
+    new_names = _parse_names(names, list(indices_by_system))
     renamed: dict[str, list[int]] = collections.defaultdict(list)
-    for method in dict.fromkeys([*new_names, *indices_by_method]):
-        renamed[new_names.get(method, method)] += indices_by_method[method]
+    for system_name in dict.fromkeys([*new_names, *indices_by_system]):
+        renamed[new_names.get(system_name, system_name)] += indices_by_system[system_name]
     run_names: dict[int, RunName] = {}
-    for method, indices in renamed.items():
-        _validate_seed_runs(method, [sources[index] for index in indices])
+    for system_name, indices in renamed.items():
+        _validate_seed_runs(system_name, [sources[index] for index in indices])
         paths = [sources[index].path for index in indices]
         runs = deduplicate_labels(_select_distinct_parts(paths)) if len(paths) > 1 else [""]
-        run_names |= {index: RunName(method, run) for index, run in zip(indices, runs, strict=True)}
+        run_names |= {index: RunName(system_name, run) for index, run in zip(indices, runs, strict=True)}
     return run_names
 
 
@@ -116,7 +116,7 @@ def _group_by_seed(sources: Sequence[RunSource]) -> list[list[int]]:
     return sorted(map(sorted, merge_groups(groups, lambda a, _: a.provenance.is_complete)))
 
 
-def _validate_seed_runs(method: str, sources: Sequence[RunSource]) -> None:
+def _validate_seed_runs(system_name: str, sources: Sequence[RunSource]) -> None:
     """Rejects runs that `names` joins, although they are known not to be seeds of one method."""
     for first, second in itertools.combinations(sources, 2):
         has_same_seed = first.seed and first.seed == second.seed
@@ -124,7 +124,8 @@ def _validate_seed_runs(method: str, sources: Sequence[RunSource]) -> None:
             labels = " and ".join(_select_distinct_parts([first.path, second.path]))
             cause = f"both have seed {first.seed[-1]}" if has_same_seed else "their networks or losses differ"
             raise SodError(
-                f"names (--names) makes {labels} seeds of the method '{method}', but {cause}. Name them separately."
+                f"names (--names) makes {labels} seeds of the method '{system_name}', but {cause}. "
+                "Name them separately."
             )
 
 
@@ -160,14 +161,16 @@ def _select_distinct_parts(paths: Sequence[Parts]) -> list[str]:
     return ["/".join(path[start : len(path) - suffix_length]) or path[-1] for path in paths]
 
 
-def _parse_names(names: Sequence[str] | Mapping[str, str], methods: Sequence[str]) -> dict[str, str]:
+def _parse_names(names: Sequence[str] | Mapping[str, str], system_names: Sequence[str]) -> dict[str, str]:
     if isinstance(names, Mapping):
         pairs = list(names.items())
     else:  # A derived name can itself contain "=", as in "lr=0.1".
-        pairs = [(name, name) if name in methods or "=" not in name else name.rpartition("=")[::2] for name in names]
+        pairs = [
+            (name, name) if name in system_names or "=" not in name else name.rpartition("=")[::2] for name in names
+        ]
     for old_name, new_name in pairs:
-        if old_name not in methods:
-            raise make_unknown_name_error("method in names (--names)", old_name, methods)
+        if old_name not in system_names:
+            raise make_unknown_name_error("method in names (--names)", old_name, system_names)
         if not new_name:
             raise SodError(f"names (--names) gives the method '{old_name}' an empty name. Write OLD=NEW.")
     return dict(pairs)

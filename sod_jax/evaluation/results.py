@@ -15,7 +15,7 @@ class Result:
     """The scores of one run, which is a model's output or a directory of maps, on one dataset.
 
     Attributes:
-        method: The table row. Runs that differ only in seed have the same method.
+        system_name: The table row. Runs that differ only in seed have the same one.
         dataset: The dataset's label.
         names: The image names.
         values: Arrays with a row per image, by the keys of `MaskScorer.score` and "depth_error".
@@ -25,7 +25,7 @@ class Result:
         run: What distinguishes this run from the method's others, such as "seed0".
     """
 
-    method: str
+    system_name: str
     dataset: str
     names: Sequence[str]
     values: Mapping[str, np.ndarray]
@@ -60,14 +60,14 @@ class Result:
 
 
 @dataclasses.dataclass(frozen=True)
-class MethodResults:
+class SystemResults:
     """One method's runs on one dataset."""
 
     runs: Sequence[Result]
 
     @property
-    def method(self) -> str:
-        return self.runs[0].method
+    def system_name(self) -> str:
+        return self.runs[0].system_name
 
     @property
     def dataset(self) -> str:
@@ -103,20 +103,20 @@ class MethodResults:
         return np.mean([run.values[key].mean(axis=0, dtype=np.float64) for run in self.runs], axis=0)
 
 
-type ResultsByDataset = Mapping[str, Sequence[MethodResults]]
+type ResultsByDataset = Mapping[str, Sequence[SystemResults]]
 
 
 def group_results(results: Iterable[Result], datasets: Iterable[str] = ()) -> ResultsByDataset:
     """Groups `results` by dataset and then by method, in the order of `datasets` and then of first appearance."""
     runs: dict[str, dict[str, list[Result]]] = {dataset: {} for dataset in datasets}
     for result in results:
-        runs.setdefault(result.dataset, {}).setdefault(result.method, []).append(result)
-    return {dataset: list(map(MethodResults, by_method.values())) for dataset, by_method in runs.items() if by_method}
+        runs.setdefault(result.dataset, {}).setdefault(result.system_name, []).append(result)
+    return {dataset: list(map(SystemResults, by_system.values())) for dataset, by_system in runs.items() if by_system}
 
 
-def get_output_method_name(method: str, output: str) -> str:
+def get_output_system_name(system_name: str, output: str) -> str:
     """Returns the table row of a model's `output`."""
-    return method if output == "saliency" else f"{method}/{output}"
+    return system_name if output == "saliency" else f"{system_name}/{output}"
 
 
 def stack_rows(rows: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:

@@ -52,7 +52,7 @@ def score_saved_maps(paired_maps: PairedMaps, metrics: Sequence[str]) -> list[Re
     ground_truth.report_empty_masks(np.compress(values_by_run[0]["is_mask_empty"], indices).tolist(), len(indices))
     return [
         Result(
-            method=run_name.method,
+            system_name=run_name.system_name,
             dataset=ground_truth.label,
             names=[ground_truth.names[index] for index in indices],
             values=values,

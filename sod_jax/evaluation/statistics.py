@@ -12,7 +12,7 @@ import numpy as np
 
 from sod_jax.arithmetic import ceil_div
 from sod_jax.evaluation.metric_registry import METRICS
-from sod_jax.evaluation.results import MethodResults, Result
+from sod_jax.evaluation.results import Result, SystemResults
 
 RESAMPLE_COUNT = 2000
 MAX_CHUNK_SIZE = 1 << 22  # The resampling weights that are converted to float64 at once.
@@ -51,19 +51,19 @@ class Comparison(NamedTuple):
 class DatasetStatistics:
     """The intervals and tests of `methods` on one dataset. Each run is bootstrapped once, for both."""
 
-    def __init__(self, methods: Sequence[MethodResults]) -> None:
-        names = list(methods[0].runs[0].names)
-        if any(list(run.names) != names for method in methods for run in method.runs):
+    def __init__(self, systems: Sequence[SystemResults]) -> None:
+        names = list(systems[0].runs[0].names)
+        if any(list(run.names) != names for system in systems for run in system.runs):
             raise ValueError("A paired test needs results on the same images.")
-        self._methods, self._image_count = {method.method: method for method in methods}, len(names)
+        self._systems, self._image_count = {system.system_name: system for system in systems}, len(names)
 
-    def compute_intervals(self, method: str) -> dict[str, Interval]:
+    def compute_intervals(self, system_name: str) -> dict[str, Interval]:
         """Returns the 95% interval of each score of `method`."""
-        results = self._methods[method]
+        results = self._systems[system_name]
         return {
-            name: self._run_welch_test(score, self._samples[method][name], [results.run_scores[name]])[0]
+            name: self._run_welch_test(score, self._samples[system_name][name], [results.run_scores[name]])[0]
             if len(results.runs) > 1
-            else _compute_percentile_interval(self._samples[method][name])
+            else _compute_percentile_interval(self._samples[system_name][name])
             for name, score in results.scores.items()
         }
 
@@ -73,30 +73,32 @@ class DatasetStatistics:
         If the reference `is_selected_by_score`, any pair of methods could have been tested, so all pairs count in
         Holm's correction.
         """
-        pairs = (self._compare_pair(method, reference) for method in self._methods if method != reference)
+        pairs = (
+            self._compare_pair(system_name, reference) for system_name in self._systems if system_name != reference
+        )
         uncorrected, comparisons = [test for tests in pairs for test in tests], []
-        for name in self._methods[reference].scores:
+        for name in self._systems[reference].scores:
             tests = [test for test in uncorrected if test.metric == name]
             test_count = math.comb(len(tests) + 1, 2) if is_selected_by_score else len(tests)
             p_values = apply_holm_correction([test.p_value for test in tests], test_count).tolist()
             comparisons += [test._replace(p_value=p_value) for test, p_value in zip(tests, p_values, strict=True)]
         return comparisons
 
-    def _compare_pair(self, method: str, reference: str) -> Iterator[Comparison]:
-        first, second = self._methods[method], self._methods[reference]
+    def _compare_pair(self, system_name: str, reference: str) -> Iterator[Comparison]:
+        first, second = self._systems[system_name], self._systems[reference]
         differences = {
             name: score - second.scores[name] for name, score in first.scores.items() if name in second.scores
         }
         has_seeds = len(first.runs) > 1 or len(second.runs) > 1
         p_values = {} if has_seeds else self._run_permutation_tests(first.runs[0], second.runs[0], differences)
         for name, difference in differences.items():
-            samples = self._samples[method][name] - self._samples[reference][name]
+            samples = self._samples[system_name][name] - self._samples[reference][name]
             if has_seeds:
                 run_scores = first.run_scores[name], second.run_scores[name]
                 (interval, p_value), test = self._run_welch_test(difference, samples, run_scores), "welch"
             else:
                 interval, p_value, test = _compute_percentile_interval(samples), p_values[name], "permutation"
-            yield Comparison(first.dataset, name, method, reference, difference, *interval, p_value, test)
+            yield Comparison(first.dataset, name, system_name, reference, difference, *interval, p_value, test)
 
     def _run_permutation_tests(self, first: Result, second: Result, differences: dict[str, float]) -> dict[str, float]:
         """Returns, by metric, the fraction of random per-image swaps that give at least as large a |difference|."""
@@ -140,9 +142,11 @@ class DatasetStatistics:
             return {name: METRICS[name].compute_score(means[name]) for name in means}
 
         samples = {}
-        for method, results in self._methods.items():
+        for system_name, results in self._systems.items():
             run_samples = list(map(bootstrap_run, results.runs))
-            samples[method] = {name: np.mean([run[name] for run in run_samples], axis=0) for name in results.scores}
+            samples[system_name] = {
+                name: np.mean([run[name] for run in run_samples], axis=0) for name in results.scores
+            }
         return samples
 
     @functools.cached_property

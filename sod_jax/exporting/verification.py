@@ -58,7 +58,7 @@ def _make_batch(predictor: Predictor) -> Arrays:
 def _predict_batch(predictor: Predictor, batch: Arrays) -> Arrays:
     names, shape = get_main_outputs(predictor.module), (predictor.preprocessing.size,) * 2
     examples = [(None, {name: array[index] for name, array in batch.items()}) for index in range(BATCH_SIZE)]
-    results = [logits for _, logits in predictor.run(examples, names, once=True)]
+    results = [logits for _, logits in predictor.run(examples, names, skip_kernel_cache=True)]
     return {name: np.stack([convert_to_probability(logits[name], shape) for logits in results]) for name in names}
 
 

@@ -44,7 +44,7 @@ def reject_unused_arguments(reason: str, **arguments: object) -> None:
 
 
 @dataclasses.dataclass(frozen=True)
-class Scene:
+class PredictionInputs:
     """The inputs that a `Prediction` was made from.
 
     Attributes:
@@ -71,8 +71,8 @@ class Prediction:
         logits: The network's outputs by name, at their own resolution.
     """
 
-    def __init__(self, logits: Mapping[str, np.ndarray], scene: Scene, input_size: int) -> None:
-        self.logits, self._scene, self._input_size = logits, scene, input_size
+    def __init__(self, logits: Mapping[str, np.ndarray], prediction_inputs: PredictionInputs, input_size: int) -> None:
+        self.logits, self._inputs, self._input_size = logits, prediction_inputs, input_size
 
     def __repr__(self) -> str:
         return f"Prediction(shape={self.shape}, outputs={list(self.logits)})"
@@ -80,7 +80,7 @@ class Prediction:
     @property
     def shape(self) -> tuple[int, ...]:
         """The image's height and width."""
-        return self._scene.shape
+        return self._inputs.shape
 
     @functools.cached_property
     def saliency(self) -> np.ndarray:
@@ -175,12 +175,12 @@ class Prediction:
 
     @functools.cached_property
     def _image(self) -> images.SourceImage:
-        image = self._scene.image
+        image = self._inputs.image
         return images.read_source_image(image) if isinstance(image, File) else image
 
     @functools.cached_property
     def _rgba(self) -> np.ndarray:
-        return compute_cutout(self._image, self.logits["saliency"], self._input_size, self._scene.denoised)
+        return compute_cutout(self._image, self.logits["saliency"], self._input_size, self._inputs.denoised)
 
     @functools.cached_property
     def _segmentation(self) -> geometry.Segmentation:
@@ -196,7 +196,7 @@ class Prediction:
         """Returns uint8 `pixels` as a PIL image that is saved with `icc_profile` and the input's print resolution."""
         image = Image.fromarray(pixels)
         image.info = {
-            key: value for key, value in {"icc_profile": icc_profile, "dpi": self._scene.dpi}.items() if value
+            key: value for key, value in {"icc_profile": icc_profile, "dpi": self._inputs.dpi}.items() if value
         }
         image.encoderinfo = dict(image.info)  # `save` takes the resolution from here only.
         return image
@@ -207,4 +207,4 @@ class Prediction:
         if source is not None:
             return read_geometry_depth(source, DepthSettings.from_user_input(kind, scale, intrinsics), self.shape)
         reject_unused_arguments("This call has no depth", depth_kind=kind, depth_scale=scale, intrinsics=intrinsics)
-        return self._scene.depth
+        return self._inputs.depth

@@ -19,7 +19,7 @@ from sod_jax.data.preprocess import MIN_SIZE, resolve_depth_settings
 from sod_jax.errors import SodError
 from sod_jax.inference import model_file
 from sod_jax.inference.postprocessing.temporal import TemporalFilter
-from sod_jax.inference.prediction import Prediction, Scene, read_geometry_depth, reject_unused_arguments
+from sod_jax.inference.prediction import Prediction, PredictionInputs, read_geometry_depth, reject_unused_arguments
 from sod_jax.inference.runner import BatchRunner, Inputs
 from sod_jax.inference.tensor_checks import validate_finite
 from sod_jax.io import images
@@ -39,7 +39,7 @@ MISSING_DEPTH_MESSAGE = (
 class Example(NamedTuple):
     """An image that has been read and preprocessed."""
 
-    scene: Scene
+    prediction_inputs: PredictionInputs
     inputs: Inputs
 
 
@@ -156,8 +156,10 @@ class Predictor(BatchRunner):
             measured = depth_input if isinstance(depth_input, Depth) else None
             if depth is not None and measured is None:
                 measured = read_geometry_depth(depth, settings, image.rgb.shape)
-            scene = Scene(source if isinstance(source, File) else image, image.rgb.shape[:2], image.dpi, measured)
-            return Example(scene, self.prepare(image.rgb, depth_input))
+            prediction_inputs = PredictionInputs(
+                source if isinstance(source, File) else image, image.rgb.shape[:2], image.dpi, measured
+            )
+            return Example(prediction_inputs, self.prepare(image.rgb, depth_input))
 
     def predict_examples[T](
         self,
@@ -165,19 +167,23 @@ class Predictor(BatchRunner):
         outputs: Sequence[str] | None = None,
         *,
         temporal_smoothing: bool = False,
-        once: bool = False,
+        skip_kernel_cache: bool = False,
     ) -> Iterator[tuple[T, Prediction]]:
-        """Yields the tag and the prediction of each (tag, example), in order. `outputs` and `once` are as in `run`."""
+        """Yields the tag and the prediction of each (tag, example), in order. The options are those of `run`."""
         temporal_filter = TemporalFilter()
         tagged_inputs = (((tag, example), example.inputs) for tag, example in examples)
-        for (tag, example), logits in self.run(tagged_inputs, outputs or get_main_outputs(self.module), once=once):
-            scene = example.scene
+        for (tag, example), logits in self.run(
+            tagged_inputs, outputs or get_main_outputs(self.module), skip_kernel_cache=skip_kernel_cache
+        ):
+            prediction_inputs = example.prediction_inputs
             validate_finite(logits, "The model's prediction")
             if temporal_smoothing:
-                assert isinstance(scene.image, images.SourceImage)
-                logits = temporal_filter.update(example.inputs, logits | {"pixels": scene.image.pixels})
-                scene = dataclasses.replace(scene, denoised=cv2.convertScaleAbs(logits.pop("pixels")))
-            yield tag, Prediction(logits, scene, self.preprocessing.size)
+                assert isinstance(prediction_inputs.image, images.SourceImage)
+                logits = temporal_filter.update(example.inputs, logits | {"pixels": prediction_inputs.image.pixels})
+                prediction_inputs = dataclasses.replace(
+                    prediction_inputs, denoised=cv2.convertScaleAbs(logits.pop("pixels"))
+                )
+            yield tag, Prediction(logits, prediction_inputs, self.preprocessing.size)
 
     def read_depth_input(
         self, image: np.ndarray, depth: images.Source | None, hha: images.Source | None, settings: DepthSettings
@@ -206,8 +212,8 @@ class Predictor(BatchRunner):
         self, image: images.Source, depth: images.Source | None, hha: images.Source | None, settings: DepthSettings
     ) -> tuple[None, Example]:
         example = self.read_example(image, depth, hha, settings)
-        if example.scene.depth and example.scene.depth.is_flat:
-            report_depth([], [example.scene.depth.name])
+        if example.prediction_inputs.depth and example.prediction_inputs.depth.is_flat:
+            report_depth([], [example.prediction_inputs.depth.name])
         return None, example
 
 

@@ -58,11 +58,15 @@ class BatchRunner:
         return tuple(name for name in names if name.startswith(ATTENTION_PREFIX))
 
     def run[T](
-        self, examples: Iterable[tuple[T, Inputs]], outputs: Sequence[str] = ("saliency",), *, once: bool = False
+        self,
+        examples: Iterable[tuple[T, Inputs]],
+        outputs: Sequence[str] = ("saliency",),
+        *,
+        skip_kernel_cache: bool = False,
     ) -> Iterator[tuple[T, dict[str, np.ndarray]]]:
         """Yields, for each (tag, inputs) in order, the tag and the named logits. The devices stay one batch ahead.
 
-        `once` skips the kernel cache, which takes longer to build than it saves on a single batch.
+        `skip_kernel_cache` suits a single batch, as the cache takes longer to build than it saves on one.
         """
         forward = make_jitted_forward(self.module, self.preprocessing, tuple(outputs), self._mesh)
         pending_batches, padded_size = [], 0
@@ -72,7 +76,9 @@ class BatchRunner:
             padded = [inputs for _, inputs in chunk + chunk[-1:] * (padded_size - len(chunk))]
             batch = {field: np.stack([inputs[field] for inputs in padded]) for field in padded[0]}
             batch = jax.device_put(batch, jax.NamedSharding(self._mesh, jax.P("batch")))
-            variables = self._put_variables_on_devices() if once else self._get_cached_variables(forward, batch)
+            variables = (
+                self._put_variables_on_devices() if skip_kernel_cache else self._get_cached_variables(forward, batch)
+            )
             pending_batches.append(([tag for tag, _ in chunk], forward(variables, batch)))
             if len(pending_batches) > 1:
                 yield from _split_batch(*pending_batches.pop(0))

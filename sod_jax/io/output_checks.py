@@ -14,8 +14,8 @@ from sod_jax.io import files
 from sod_jax.io.arguments import validate_flags
 from sod_jax.io.files import File
 from sod_jax.io.storage import (
-    atomic_output_path,
     is_bucket_path,
+    open_atomic_output,
     remove_abandoned_partial_files,
     wrap_write_errors,
     write_atomically,
@@ -49,10 +49,10 @@ class OutputWriter(contextlib.AbstractContextManager["OutputWriter"]):
         _validate_inputs_untouched(paths, input_files)
         self._paths, self._lock = set(paths), threading.Lock()
         self._manifests = _read_manifests(paths)
-        if not overwrite and (foreign_paths := [path for path in paths if _is_foreign(path, self._manifests)]):
+        if not overwrite and (unmanaged_paths := [path for path in paths if _is_unmanaged(path, self._manifests)]):
             raise SodError(
                 f"The output would replace files that sod-jax did not write, or that were edited since: "
-                f"{format_list(foreign_paths, 3)}. Choose another output path (--out), or set overwrite (--overwrite)."
+                f"{format_list(unmanaged_paths, 3)}. Choose another path (--out), or set overwrite (--overwrite)."
             )
         for directory in self._manifests:
             remove_abandoned_partial_files(directory)
@@ -72,7 +72,7 @@ class OutputWriter(contextlib.AbstractContextManager["OutputWriter"]):
         """Like `write`, for streamed content: yields a temporary path, which becomes `path` if the block succeeds."""
         with wrap_write_errors(path):
             self._create_directory(path)
-            with atomic_output_path(path) as temporary_path:
+            with open_atomic_output(path) as temporary_path:
                 yield temporary_path
                 with temporary_path.open("rb") as file:
                     self._record_digest(path, _compute_digest(path.name, file))
@@ -94,10 +94,10 @@ def find_own_outputs(paths: Iterable[Path]) -> set[Path]:
     """Returns those of `paths` that an `OutputWriter` wrote, and that have not been edited since."""
     existing_paths = {path for path in paths if path.is_file()}
     manifests = _read_manifests(existing_paths)
-    return {path for path in existing_paths if not _is_foreign(path, manifests)}
+    return {path for path in existing_paths if not _is_unmanaged(path, manifests)}
 
 
-def _is_foreign(path: Path, manifests: dict[Path, set[str]]) -> bool:
+def _is_unmanaged(path: Path, manifests: dict[Path, set[str]]) -> bool:
     if path.is_symlink() or not path.is_file() or not manifests[path.parent]:
         return os.path.lexists(path)
     with path.open("rb") as file:

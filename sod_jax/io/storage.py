@@ -15,7 +15,7 @@ from etils import epath
 
 from sod_jax.errors import SodError
 
-PARTIAL_FILE_PATTERN = "." + "[0-9a-f]" * 32 + ".partial*"  # The temporary files of `atomic_output_path`, and locks.
+PARTIAL_FILE_PATTERN = "." + "[0-9a-f]" * 32 + ".partial*"  # The temporary files of `open_atomic_output`, and locks.
 
 
 def get_cache_directory(*parts: str) -> Path:
@@ -44,7 +44,7 @@ def is_bucket_path(path: epath.PathLike) -> bool:
 
 
 @contextlib.contextmanager
-def atomic_output_path(path: epath.PathLike) -> Iterator[Path]:
+def open_atomic_output(path: epath.PathLike) -> Iterator[Path]:
     """Yields a local temporary path, and moves the file or directory that the block creates there to `path`.
 
     Readers never see partial output, and `path` is unchanged if the block raises. An existing file is replaced in
@@ -111,7 +111,7 @@ def wrap_write_errors(path: epath.PathLike) -> Iterator[None]:
 
 def write_atomically(path: epath.PathLike, content: bytes) -> None:
     """Writes `content` to `path`, so that readers see either the previous file or the complete new one."""
-    with atomic_output_path(path) as temporary_path:
+    with open_atomic_output(path) as temporary_path:
         temporary_path.write_bytes(content)
 
 

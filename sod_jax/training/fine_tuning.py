@@ -64,7 +64,7 @@ def transfer_params(variables: Mapping[str, Any], initial_variables: Mapping[str
                 f"configured network expects {np.shape(expected[path])}. {ERROR_HINT}"
             )
     if new_modules := sorted({path[1] for path in expected.keys() - transferred.keys()}):
-        log.info("The initial model lacks parameters of %s, which are initialised anew.", format_list(new_modules))
+        log.info("The initial model lacks parameters of %s, which are randomly initialised.", format_list(new_modules))
     return unflatten_dict(expected | transferred)
 
 

@@ -61,7 +61,7 @@ def open_training_data(method: Method, initial_model: SavedModel | None = None) 
         training_datasets,
         validation,
         "Remove them from config.data.val (--val) or from the training data.",
-        seen=dict.fromkeys(earlier_digests, "an image that the initial model was trained on"),
+        training_digests=dict.fromkeys(earlier_digests, "an image that the initial model was trained on"),
     )
     preprocessing = _make_preprocessing(method, training, initial_model)
     streams = {name: _make_stream(method, name, datasets, preprocessing) for name, datasets in training.items()}

@@ -119,7 +119,10 @@ class Trainer:
             self.writer.write_scalars(0, self._validate(), {})
         config, run_step = self.config, StepRunner(self.method, self.data.preprocessing)
         source = make_batch_iterator(
-            self.data.streams, range(self.step, config.steps), host=jax.process_index(), hosts=jax.process_count()
+            self.data.streams,
+            range(self.step, config.steps),
+            host_index=jax.process_index(),
+            host_count=jax.process_count(),
         )
         with capture_stop_signals() as request, contextlib.closing(source):
             for batches in prefetch_to_devices(self._throughput.measure_wait(source), config.accumulate):

@@ -41,6 +41,6 @@ def render_samples(predictor: Predictor, dataset: Dataset) -> np.ndarray:
     tagged_inputs = [(example, {field: example[field] for field in input_fields}) for example in examples]
     rows = [
         [*example.values(), *(convert_to_probability(logits, logits.shape) for logits in outputs.values())]
-        for example, outputs in predictor.run(tagged_inputs, get_main_outputs(predictor.module), once=True)
+        for example, outputs in predictor.run(tagged_inputs, get_main_outputs(predictor.module), skip_kernel_cache=True)
     ]
     return make_thumbnail_grid(rows)

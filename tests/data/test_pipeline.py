@@ -91,14 +91,14 @@ def test_colour_jitter_changes_only_the_image(silhouettes):
 
 
 def test_each_steps_size_is_the_same_for_all_streams_and_hosts(silhouettes):
-    def get_sizes(seed, host, size_seed):
+    def get_sizes(seed, host_index, size_seed):
         stream = Stream(silhouettes, 2, seed, sizes=(32, 40, 64), size_seed=size_seed)
-        return [{array.shape[1:3] for array in stream.make_batch(step, host, 2).values()} for step in range(20)]
+        return [{array.shape[1:3] for array in stream.make_batch(step, host_index, 2).values()} for step in range(20)]
 
-    expected = get_sizes(seed=0, host=0, size_seed=5)
+    expected = get_sizes(seed=0, host_index=0, size_seed=5)
     assert {size for [size] in expected} == {(32, 32), (40, 40), (64, 64)}
-    assert get_sizes(seed=1, host=1, size_seed=5) == expected
-    assert get_sizes(seed=0, host=0, size_seed=6) != expected
+    assert get_sizes(seed=1, host_index=1, size_seed=5) == expected
+    assert get_sizes(seed=0, host_index=0, size_seed=6) != expected
 
 
 def test_each_stream_is_shuffled_anew_for_each_epoch(silhouettes):
@@ -112,8 +112,8 @@ def test_each_stream_is_shuffled_anew_for_each_epoch(silhouettes):
 
 def test_a_batch_depends_only_on_seed_and_step(silhouettes):
     streams = {"a": make_augmented_stream(silhouettes)}
-    expected = list(make_batch_iterator(streams, range(6), workers=2))[5]["a"]
-    shards = [next(make_batch_iterator(streams, range(5, 6), host=host, hosts=2))["a"] for host in range(2)]
+    expected = list(make_batch_iterator(streams, range(6), worker_count=2))[5]["a"]
+    shards = [next(make_batch_iterator(streams, range(5, 6), host_index=host, host_count=2))["a"] for host in range(2)]
     np.testing.assert_equal({field: np.concatenate([shard[field] for shard in shards]) for field in expected}, expected)
 
 
@@ -156,7 +156,7 @@ def test_a_slot_is_reused_only_when_no_view_of_it_is_left():
 
 
 def test_a_short_run_starts_no_process(silhouettes):
-    iterator = make_batch_iterator({"a": Stream(silhouettes, 2, seed=0)}, range(5), workers=2)
+    iterator = make_batch_iterator({"a": Stream(silhouettes, 2, seed=0)}, range(5), worker_count=2)
     assert len(list(iterator)) == 5
     assert not iterator.uses_processes
 
@@ -164,7 +164,7 @@ def test_a_short_run_starts_no_process(silhouettes):
 @pytest.mark.multiprocess
 def test_processes_take_over_from_threads_with_the_same_batches(silhouettes, monkeypatch):
     stream, earlier_children = make_augmented_stream(silhouettes), set(multiprocessing.active_children())
-    with contextlib.closing(make_batch_iterator({"a": stream}, range(3, 1000), workers=2)) as iterator:
+    with contextlib.closing(make_batch_iterator({"a": stream}, range(3, 1000), worker_count=2)) as iterator:
         monkeypatch.setattr(prefetch, "PROCESS_START_SECONDS", np.inf)
         batches = [next(iterator)["a"] for _ in range(3)]
         monkeypatch.setattr(prefetch, "PROCESS_START_SECONDS", 0)
@@ -179,7 +179,7 @@ def test_processes_take_over_from_threads_with_the_same_batches(silhouettes, mon
 @pytest.mark.multiprocess
 def test_a_killed_worker_is_a_clear_error(silhouettes):
     streams, earlier_children = {"a": Stream(silhouettes, 2, seed=0)}, set(multiprocessing.active_children())
-    with contextlib.closing(make_batch_iterator(streams, range(10**6), workers=1, processes=True)) as iterator:
+    with contextlib.closing(make_batch_iterator(streams, range(10**6), worker_count=1, use_processes=True)) as iterator:
         next(iterator)
         [worker] = set(multiprocessing.active_children()) - earlier_children
         worker.kill()
@@ -203,7 +203,7 @@ def test_workers_and_the_cache_fit_the_control_groups_memory(groups, files, expe
     monkeypatch.setattr(host_memory, "CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(host_memory, "CGROUP_LIST_PATH", tmp_path / "groups")
     monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(total=64 * 10**9))
-    iterator = prefetch.BatchIterator(str, range(1), workers=1000, batch_bytes=1, processes=False)
+    iterator = prefetch.BatchIterator(str, range(1), worker_count=1000, batch_bytes=1, use_processes=False)
     assert iterator._process_count == expected // 4 // prefetch.PROCESS_MEMORY_BYTES
     assert get_max_cache_bytes() == expected // 4
 
@@ -216,7 +216,7 @@ from sod_jax.data.preprocess import Preprocessing
 from sod_jax.data_builders import open_dataset
 
 examples = ExampleSource([open_dataset(sys.argv[1], ())], ["image"], Preprocessing(32))
-iterator = make_batch_iterator({"a": Stream(examples, 2, 0)}, range(10**6), workers=1, processes=True)
+iterator = make_batch_iterator({"a": Stream(examples, 2, 0)}, range(10**6), worker_count=1, use_processes=True)
 next(iterator)
 [worker] = multiprocessing.active_children()
 print(worker.pid, flush=True)

@@ -122,7 +122,10 @@ def test_the_content_digest_depends_only_on_the_content(source, tmp_path, role, 
 
 def test_overlap_between_datasets_is_rejected(source):
     first, second, third = (open_dataset(f"{source}::split=train[{rows}]", ()) for rows in (":2", "2:", "1:3"))
-    assert validate_no_overlap([first], [second], "Hint.", seen={"0": "other"}).keys() == {"0", *first.digests}
+    assert validate_no_overlap([first], [second], "Hint.", training_digests={"0": "other"}).keys() == {
+        "0",
+        *first.digests,
+    }
     with pytest.raises(SodError, match=r"1 held-out images .*scene_0001. Hint\."):
         validate_no_overlap([first], [third], "Hint.")
 

@@ -3,7 +3,7 @@ import pytest
 import scipy.stats
 
 from sod_jax.evaluation import EvaluationReport
-from sod_jax.evaluation.results import MethodResults, Result
+from sod_jax.evaluation.results import Result, SystemResults
 from sod_jax.evaluation.statistics import DatasetStatistics, apply_holm_correction
 
 
@@ -15,7 +15,7 @@ def make_statistics(metric, **values_by_method):
         return Result(method, "set", list(map(str, range(image_count))), values, selected_metrics=[metric])
 
     groups = [[make_result(method, values) for values in runs] for method, runs in values_by_method.items()]
-    return DatasetStatistics(list(map(MethodResults, groups)))
+    return DatasetStatistics(list(map(SystemResults, groups)))
 
 
 def compare_runs(reference_runs, other_runs):

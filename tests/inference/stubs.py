@@ -20,7 +20,7 @@ class RednessPredictor(Predictor):
         self.preprocessing, self.module = Preprocessing(size, depth_input), types.SimpleNamespace(outputs=self.outputs)
         self.noise, self.rng = noise, np.random.default_rng(0)
 
-    def run(self, examples, outputs=("saliency",), *, once=False):
+    def run(self, examples, outputs=("saliency",), *, skip_kernel_cache=False):
         for tag, inputs in examples:
             image = inputs["image"].astype(np.float32)
             logit = cv2.GaussianBlur(np.clip((image[..., 0] - image[..., 2] - 10) / 20, -8, 8), (0, 0), 1.5)

@@ -39,7 +39,7 @@ def save_depth(path, millimetres):
         ({"sources": [IMAGE]}, "sources must be a path"),
         ({"save": "masks"}, "Did you mean 'mask'"),
         ({"save": 3}, "save must be"),
-        ({"save": []}, "Unknown output kind"),
+        ({"save": []}, "Unknown output type"),
         ({"save": "points"}, "metric depth"),
         ({"save": "mask", "background": "white"}, "applies to cutout"),
         ({"background": "whit"}, "neither an existing image"),

@@ -179,7 +179,7 @@ def test_frames_are_streamed(tmp_path, monkeypatch):
 
     def read_example(*arguments):
         example = MODEL.read_example(*arguments)
-        live_scenes[id(example.scene)] = example.scene
+        live_scenes[id(example.prediction_inputs)] = example.prediction_inputs
         live_counts.append(len(live_scenes))
         return example
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from sod_jax import SodError
-from sod_jax.io.storage import atomic_output_path, get_cache_directory, validate_format_version, write_atomically
+from sod_jax.io.storage import get_cache_directory, open_atomic_output, validate_format_version, write_atomically
 
 
 def test_the_cache_directory_is_created(tmp_path, monkeypatch):
@@ -27,7 +27,7 @@ def test_a_read_only_cache_names_the_setting(tmp_path, monkeypatch):
 
 def test_a_failed_write_keeps_the_previous_file(tmp_path):
     write_atomically(tmp_path / "file", b"old")
-    with pytest.raises(ZeroDivisionError), atomic_output_path(tmp_path / "file") as path:
+    with pytest.raises(ZeroDivisionError), open_atomic_output(tmp_path / "file") as path:
         path.write_bytes(b"new")
         raise ZeroDivisionError
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"file": b"old"}
@@ -35,7 +35,7 @@ def test_a_failed_write_keeps_the_previous_file(tmp_path):
 
 def test_a_directory_is_replaced_entirely(tmp_path):
     for name in ("old", "new"):
-        with atomic_output_path(tmp_path / "directory") as path:
+        with open_atomic_output(tmp_path / "directory") as path:
             path.mkdir()
             (path / name).touch()
     assert sorted(tmp_path.rglob("*")) == [tmp_path / "directory", tmp_path / "directory/new"]

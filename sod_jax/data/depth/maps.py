@@ -9,8 +9,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from sod_jax.data.depth import camera
-from sod_jax.data.depth import encoding as depth_encoding
+from sod_jax.data.depth import camera, encoding
 from sod_jax.errors import SodError, make_unknown_name_error
 from sod_jax.io import images
 
@@ -135,31 +134,31 @@ class Depth:
         Raises:
             UnknownDepthKind: If the values cannot be distances, and `settings` state no polarity.
         """
-        values = depth_encoding.mark_invalid_values(raw)
+        values = encoding.mark_invalid_values(raw)
         kind, scale = settings.kind or "metric", settings.scale
         if kind not in ("metric", UNSIGNED):
             return cls(values, kind, None, settings.intrinsics, name)
-        distances = depth_encoding.mark_invalid_distances(values, scale or depth_encoding.get_default_scale(raw.dtype))
+        distances = encoding.mark_invalid_distances(values, scale or encoding.get_default_scale(raw.dtype))
         problem = None
-        if depth_encoding.has_negative_distances(values):
+        if encoding.has_negative_distances(values):
             problem = f"holds many negative values, which cannot be distances. {KIND_HINT}"
         elif settings.kind != "metric" and not scale:
-            encoding = depth_encoding.describe_relative_encoding(values, distances, raw.dtype)
-            problem = encoding and f"{encoding}, so it does not say which way is near. {KIND_HINT} {SCALE_HINT}"
+            description = encoding.describe_relative_encoding(values, distances, raw.dtype)
+            problem = description and f"{description}, so it does not say which way is near. {KIND_HINT} {SCALE_HINT}"
         if problem and kind == UNSIGNED:
             return cls(values, UNSIGNED, None, settings.intrinsics, name)
         if problem:
             raise UnknownDepthKind(f"{name} {problem}")
-        scale = scale or depth_encoding.get_plausible_scale(distances, raw.dtype)
+        scale = scale or encoding.get_plausible_scale(distances, raw.dtype)
         return cls._from_distances(distances, scale, settings.intrinsics, name, is_scale_stated=bool(settings.scale))
 
     @classmethod
     def restore(cls, raw: np.ndarray, settings: DepthSettings, name: str, *, is_scale_stated: bool) -> Depth:
         """Returns the map of a prepared dataset, whose `settings` are those that `interpret` arrived at."""
-        values = depth_encoding.mark_invalid_values(raw)
+        values = encoding.mark_invalid_values(raw)
         if settings.kind not in (None, "metric"):
             return cls(values, settings.kind, None, settings.intrinsics, name)
-        distances = depth_encoding.mark_invalid_distances(values, settings.scale or 1.0)
+        distances = encoding.mark_invalid_distances(values, settings.scale or 1.0)
         return cls._from_distances(
             distances, settings.scale, settings.intrinsics, name, is_scale_stated=is_scale_stated
         )
@@ -174,8 +173,8 @@ class Depth:
         *,
         is_scale_stated: bool,
     ) -> Depth:
-        is_default = not is_scale_stated and scale in (1.0, depth_encoding.MILLIMETRES_PER_METRE)
-        is_suspect = is_default and depth_encoding.suggests_finer_unit(distances, scale or 1.0)
+        is_default = not is_scale_stated and scale in (1.0, encoding.MILLIMETRES_PER_METRE)
+        is_suspect = is_default and encoding.suggests_finer_unit(distances, scale or 1.0)
         return cls(distances, "metric", scale, intrinsics, name, is_suspect)
 
     @property
@@ -189,7 +188,7 @@ class Depth:
     @property
     def is_flat(self) -> bool:
         """Whether the map is constant or wholly missing."""
-        return not depth_encoding.get_min(self.values) < depth_encoding.get_max(self.values)
+        return not encoding.get_min(self.values) < encoding.get_max(self.values)
 
     def validate_for_image(self, image_shape: tuple[int, ...]) -> None:
         """Raises `SodError` if the map's orientation or its intrinsics cannot be those of an image of `image_shape`."""

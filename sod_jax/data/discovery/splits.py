@@ -83,7 +83,11 @@ def validate_disjoint(training: Mapping[str, str], held_out: Iterable[tuple[str,
 
 
 def validate_no_overlap(
-    training: Iterable[Dataset], held_out: Iterable[Dataset], hint: str, *, seen: Mapping[str, str] | None = None
+    training: Iterable[Dataset],
+    held_out: Iterable[Dataset],
+    hint: str,
+    *,
+    training_digests: Mapping[str, str] | None = None,
 ) -> dict[str, str]:
     """Rejects held-out images whose pixels are those of a training image.
 
@@ -91,14 +95,17 @@ def validate_no_overlap(
         training: The training datasets.
         held_out: The validation or test datasets.
         hint: The last sentence of the error message, which says how to fix it.
-        seen: Further training images, such as those of a model file: a description for each digest.
+        training_digests: Further training images, such as those of a model file: a description for each digest.
 
     Returns:
-        The name of every training image, those of `seen` included, by digest.
+        The name of every training image, those of `training_digests` included, by digest.
 
     Raises:
         SodError: If an image is in both.
     """
-    names = {**(seen or {}), **dict(pair for dataset in training for pair in dataset.list_digests_and_names())}
+    names = {
+        **(training_digests or {}),
+        **dict(pair for dataset in training for pair in dataset.list_digests_and_names()),
+    }
     validate_disjoint(names, (pair for dataset in held_out for pair in dataset.list_digests_and_names()), hint)
     return names

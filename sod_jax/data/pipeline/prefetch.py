@@ -35,17 +35,23 @@ class BatchIterator[T](Iterator[T]):
     """Yields `make_batch(step)` for each of `steps`, in order. `close` stops the workers."""
 
     def __init__(
-        self, make_batch: Callable[[int], T], steps: range, *, workers: int, batch_bytes: int, processes: bool | None
+        self,
+        make_batch: Callable[[int], T],
+        steps: range,
+        *,
+        worker_count: int,
+        batch_bytes: int,
+        use_processes: bool | None,
     ) -> None:
         """Creates the iterator. No worker starts before the first batch is requested.
 
         Args:
             make_batch: A pure function that can be pickled.
             steps: The arguments of `make_batch`.
-            workers: The largest number of threads or processes. Fewer are used if their batches would not fit in a
+            worker_count: The largest number of threads or processes. Fewer are used if their batches would not fit in a
                 quarter of the memory, or in half of the free shared memory.
             batch_bytes: The size of the largest batch.
-            processes: True for processes, False for threads, or None to start with threads and switch if necessary.
+            use_processes: True for processes, False for threads, or None to start with threads and switch if necessary.
         """
         self._make_batch, self._remaining_steps, self._batch_bytes = make_batch, steps, batch_bytes
         worker_bytes = BATCHES_PER_WORKER * batch_bytes
@@ -53,15 +59,17 @@ class BatchIterator[T](Iterator[T]):
         # Containers have 64 MB of shared memory by default, and exceeding that is fatal.
         shared_bytes = shutil.disk_usage(SHARED_MEMORY_DIRECTORY).free // 2
         self._process_count = min(
-            workers, memory_bytes // (worker_bytes + PROCESS_MEMORY_BYTES), shared_bytes // worker_bytes
+            worker_count, memory_bytes // (worker_bytes + PROCESS_MEMORY_BYTES), shared_bytes // worker_bytes
         )
         # A daemon, such as a worker of `multiprocessing.Pool`, cannot have children.
         can_start_processes = (
-            self._process_count >= (1 if processes else 2) and not multiprocessing.current_process().daemon
+            self._process_count >= (1 if use_processes else 2) and not multiprocessing.current_process().daemon
         )
-        self._processes = processes if can_start_processes else False
+        self._use_processes = use_processes if can_start_processes else False
         self._pool: BufferPool | None = None
-        self._iterator = _make_dataset(make_batch, steps, max(1, min(workers, memory_bytes // worker_bytes))).__iter__()
+        self._iterator = _make_dataset(
+            make_batch, steps, max(1, min(worker_count, memory_bytes // worker_bytes))
+        ).__iter__()
         self._ready_results: list[Any] = []
         self._wait_seconds, self._start_time = 0.0, 0.0
 
@@ -101,8 +109,8 @@ class BatchIterator[T](Iterator[T]):
             ) from error
 
     def _should_start_processes(self) -> bool:
-        if self._processes is not None:
-            return self._processes
+        if self._use_processes is not None:
+            return self._use_processes
         min_wait_seconds = max(PROCESS_START_SECONDS, MIN_WAIT_FRACTION * (time.monotonic() - self._start_time))
         return self._wait_seconds >= min_wait_seconds and len(self._remaining_steps) > 10 * self._process_count
 

@@ -137,10 +137,10 @@ class Stream:
             return self.examples.preprocessing.size
         return self.sizes[np.random.default_rng([self.size_seed, step, SIZE_KEY]).integers(len(self.sizes))]
 
-    def make_batch(self, step: int, host: int = 0, hosts: int = 1) -> Example:
+    def make_batch(self, step: int, host_index: int = 0, host_count: int = 1) -> Example:
         """Returns one host's shard of the batch of `step`. Only that shard is read."""
-        shard_size, size = self.batch_size // hosts, self.get_size(step)
-        start = step * self.batch_size + host * shard_size
+        shard_size, size = self.batch_size // host_count, self.get_size(step)
+        start = step * self.batch_size + host_index * shard_size
         batch = {
             field: np.empty((shard_size, size, size, FIELDS[field].channel_count), FIELDS[field].dtype)
             for field in self.examples.fields
@@ -173,22 +173,22 @@ def make_batch_iterator(
     streams: Mapping[str, Stream],
     steps: range,
     *,
-    host: int = 0,
-    hosts: int = 1,
-    workers: int | None = None,
-    processes: bool | None = None,
+    host_index: int = 0,
+    host_count: int = 1,
+    worker_count: int | None = None,
+    use_processes: bool | None = None,
 ) -> BatchIterator[dict[str, Example]]:
     """Returns an iterator over the batches of `steps`, which are computed ahead of time.
 
-    The batches are the same for any `workers` and `processes`.
+    The batches are the same for any `worker_count` and `use_processes`.
 
     Args:
         streams: The streams, by name.
         steps: The steps.
-        host: This host's index.
-        hosts: The number of hosts that share each batch.
-        workers: The number of threads or processes. By default one for each core.
-        processes: True for worker processes and False for threads. By default threads are used, and replaced by
+        host_index: This host's index.
+        host_count: The number of hosts that share each batch.
+        worker_count: The number of threads or processes. By default one for each core.
+        use_processes: True for worker processes and False for threads. By default threads are used, and replaced by
             processes once the consumer has waited for several seconds.
 
     Returns:
@@ -196,9 +196,9 @@ def make_batch_iterator(
         it is not read to the end.
     """
     return BatchIterator(
-        lambda step: {name: stream.make_batch(step, host, hosts) for name, stream in streams.items()},
+        lambda step: {name: stream.make_batch(step, host_index, host_count) for name, stream in streams.items()},
         steps,
-        workers=workers or os.process_cpu_count() or 1,
-        batch_bytes=sum(stream.max_batch_bytes for stream in streams.values()) // hosts,
-        processes=processes,
+        worker_count=worker_count or os.process_cpu_count() or 1,
+        batch_bytes=sum(stream.max_batch_bytes for stream in streams.values()) // host_count,
+        use_processes=use_processes,
     )

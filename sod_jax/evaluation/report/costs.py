@@ -16,7 +16,7 @@ class Cost(NamedTuple):
     flops: float | None = None
 
 
-def read_cost_file(path: str, methods: Collection[str]) -> dict[str, Cost]:
+def read_cost_file(path: str, system_names: Collection[str]) -> dict[str, Cost]:
     """Reads a CSV file with the columns method, parameters and flops. Either count may be empty or absent."""
     try:
         lines = as_path(path).read_text(encoding="utf-8-sig").strip().splitlines() or [""]
@@ -33,8 +33,8 @@ def read_cost_file(path: str, methods: Collection[str]) -> dict[str, Cost]:
             continue
         if row["method"] in costs or any(map(str.strip, cells[len(columns) :])):
             raise SodError(f"Line {reader.line_num} of {path} repeats a method, or has more cells than the header.")
-        if row["method"] not in methods:
-            raise make_unknown_name_error(f"method in {path}", row["method"], methods)
+        if row["method"] not in system_names:
+            raise make_unknown_name_error(f"method in {path}", row["method"], system_names)
         costs[row["method"]] = Cost(*(_parse_count(row.get(column), column, path) for column in Cost._fields))
     return costs
 

@@ -21,7 +21,7 @@ def format_image_scores(results: Sequence[Result], metrics: Iterable[str]) -> st
         columns = {name: result.compute_image_scores(name).round(7).tolist() for name in result.metrics}
         for index, image in enumerate(result.names):
             scores = {name: values[index] for name, values in columns.items()}
-            yield {"method": result.method, "dataset": result.dataset, "image": image, "run": result.run, **scores}
+            yield {"method": result.system_name, "dataset": result.dataset, "image": image, "run": result.run, **scores}
 
     run_column = ["run"] if any(result.run for result in results) else []
     rows = (row for result in results for row in make_rows(result))
@@ -36,11 +36,11 @@ def format_comparisons(comparisons: Iterable[Comparison]) -> str:
 def format_curves(results: ResultsByDataset) -> str:
     """Returns curves.csv: a row per method, dataset and threshold."""
     rows: list[dict[str, Any]] = []
-    for method in (method for methods in results.values() for method in methods):
-        curves = {name: method.compute_mean_curve(key) for name, key in CURVE_COLUMNS.items() if method.has_values(key)}
+    for system in (system for systems in results.values() for system in systems):
+        curves = {name: system.compute_mean_curve(key) for name, key in CURVE_COLUMNS.items() if system.has_values(key)}
         curves["f_mean_pr"] = combine_precision_and_recall(curves["precision"], curves["recall"])
         rows += [
-            {"method": method.method, "dataset": method.dataset, "threshold": threshold}
+            {"method": system.system_name, "dataset": system.dataset, "threshold": threshold}
             | {name: round(float(curve[threshold]), 7) for name, curve in curves.items()}
             for threshold in range(256)
         ]

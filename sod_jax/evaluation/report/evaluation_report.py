@@ -9,7 +9,7 @@ from sod_jax.evaluation.metric_registry import HEADLINE_METRICS, METRICS, select
 from sod_jax.evaluation.report import csv_files, tables
 from sod_jax.evaluation.report.costs import Cost
 from sod_jax.evaluation.report.examples import Example, select_examples
-from sod_jax.evaluation.results import MethodResults, Result, ResultsByDataset, escape_control_characters, group_results
+from sod_jax.evaluation.results import Result, ResultsByDataset, SystemResults, escape_control_characters, group_results
 from sod_jax.evaluation.statistics import Comparison, DatasetStatistics
 
 OUTPUT_FILENAMES = (
@@ -42,22 +42,22 @@ class EvaluationReport:
         datasets: Sequence[str] = (),
     ) -> None:
         self.results, self._against, self._costs = results, against, costs or {}
-        self._methods = list(dict.fromkeys(result.method for result in results))
+        self._system_names = list(dict.fromkeys(result.system_name for result in results))
         self._groups = group_results(results, datasets)
         self._table = tables.make_table(self._groups, with_published=with_published)
-        self._statistics = {dataset: DatasetStatistics(methods) for dataset, methods in self._groups.items()}
+        self._statistics = {dataset: DatasetStatistics(systems) for dataset, systems in self._groups.items()}
 
     @functools.cached_property
     def rows(self) -> list[dict[str, Any]]:
         """The content of scores.json: a dictionary per dataset and method, with its scores and their intervals."""
-        return [self._make_row(method) for methods in self._groups.values() for method in methods]
+        return [self._make_row(system) for systems in self._groups.values() for system in systems]
 
     @functools.cached_property
     def comparisons(self) -> list[Comparison]:
         """The content of comparisons.csv: a named tuple per dataset, metric and method other than the reference."""
         comparisons = []
-        for dataset, methods in self._groups.items():
-            reference = self._select_reference(methods)
+        for dataset, systems in self._groups.items():
+            reference = self._select_reference(systems)
             comparisons += self._statistics[dataset].compare(reference, is_selected_by_score=reference != self._against)
         return comparisons
 
@@ -92,7 +92,7 @@ class EvaluationReport:
         with_masks, with_curves = self._select_results("is_mask_empty"), self._select_results("f_curve")
         figures = self._render_figures(with_masks, with_curves, examples)
         curve_svgs = [figures.pop(name) for name in list(figures) if name.endswith(".svg")]
-        gallery_runs = [method.runs[0] for methods in with_masks.values() for method in methods]
+        gallery_runs = [system.runs[0] for systems in with_masks.values() for system in systems]
         intervals = {(row["dataset"], row["method"]): row["intervals"] for row in self.rows}
         measured_rows = [row for row in self._table.rows if not row.is_published]
         table_metrics = [name for name in table_metrics if name in self._table.headings] or list(self._table.headings)[
@@ -105,7 +105,9 @@ class EvaluationReport:
             "curves.csv": csv_files.format_curves(with_curves),
             "table.md": tables.format_markdown(self._table),
             "table.tex": tables.format_latex(self._table),
-            "table_wide.tex": wide_table.format_wide_table(measured_rows, self._methods, table_metrics, self._costs),
+            "table_wide.tex": wide_table.format_wide_table(
+                measured_rows, self._system_names, table_metrics, self._costs
+            ),
             "report.html": html_report.render_html(
                 self._table, intervals, self.comparisons, gallery_runs, curve_svgs, figures.get("comparison.png")
             ),
@@ -119,10 +121,10 @@ class EvaluationReport:
 
         contents = {}
         for kind in curves.AXIS_LABELS if with_curves else ():
-            make_figure = functools.partial(curves.make_curve_figure, with_curves, self._methods, kind)
+            make_figure = functools.partial(curves.make_curve_figure, with_curves, self._system_names, kind)
             contents[f"{kind}_curves"] = plotting.render_figure(make_figure, ("png", "pdf", "svg"))
         if with_masks:
-            arguments = with_masks, self._methods, examples or select_examples(with_masks)
+            arguments = with_masks, self._system_names, examples or select_examples(with_masks)
             make_figure = functools.partial(qualitative_figure.make_qualitative_figure, *arguments)
             contents["comparison"] = plotting.render_figure(make_figure, ("png", "pdf"), qualitative_figure.DPI)
         return {f"{name}.{suffix}": content for name in contents for suffix, content in contents[name].items()}
@@ -130,18 +132,23 @@ class EvaluationReport:
     def _select_results(self, key: str) -> ResultsByDataset:
         return group_results((result for result in self.results if key in result.values), self._groups)
 
-    def _select_reference(self, methods: Sequence[MethodResults]) -> str:
-        name = select_ranking_metric(list(methods[0].scores))
-        candidates = [method for method in methods if method.method == self._against]
-        candidates = candidates or [method for method in methods if name in method.scores]
-        return max(candidates, key=lambda method: METRICS[name].sign * method.scores.get(name, 0)).method
+    def _select_reference(self, systems: Sequence[SystemResults]) -> str:
+        name = select_ranking_metric(list(systems[0].scores))
+        candidates = [system for system in systems if system.system_name == self._against]
+        candidates = candidates or [system for system in systems if name in system.scores]
+        return max(candidates, key=lambda system: METRICS[name].sign * system.scores.get(name, 0)).system_name
 
-    def _make_row(self, method: MethodResults) -> dict[str, Any]:
-        intervals = self._statistics[method.dataset].compute_intervals(method.method)
-        row = {"method": method.method, "dataset": method.dataset, "images": len(method.runs[0].names), **method.scores}
+    def _make_row(self, system: SystemResults) -> dict[str, Any]:
+        intervals = self._statistics[system.dataset].compute_intervals(system.system_name)
+        row = {
+            "method": system.system_name,
+            "dataset": system.dataset,
+            "images": len(system.runs[0].names),
+            **system.scores,
+        }
         row |= {"intervals": {name: list(interval) for name, interval in intervals.items()}}
-        row |= {"empty_masks": method.empty_mask_count}
-        if len(method.runs) > 1:
-            row |= {"std": method.standard_deviations, "runs": {run.run: run.summary() for run in method.runs}}
-        cost = self._costs.get(method.method, Cost())
+        row |= {"empty_masks": system.empty_mask_count}
+        if len(system.runs) > 1:
+            row |= {"std": system.standard_deviations, "runs": {run.run: run.summary() for run in system.runs}}
+        cost = self._costs.get(system.system_name, Cost())
         return row | {name: count for name, count in cost._asdict().items() if count is not None}

@@ -46,9 +46,9 @@ def find_examples(requests: Sequence[str], names_by_dataset: Mapping[str, Sequen
 def select_examples(results: ResultsByDataset) -> list[Example]:
     """Returns the images whose scores vary most between methods or, for one method, the worst, from each dataset."""
     rankings = []
-    for dataset, methods in results.items():
-        name = select_ranking_metric(list(methods[0].scores))
-        scores = np.array([method.runs[0].compute_image_scores(name) for method in methods if name in method.scores])
+    for dataset, systems in results.items():
+        name = select_ranking_metric(list(systems[0].scores))
+        scores = np.array([system.runs[0].compute_image_scores(name) for system in systems if name in system.scores])
         priorities = scores.std(axis=0) if len(scores) > 1 else -METRICS[name].sign * scores[0]
         rankings.append([Example(dataset, int(index)) for index in np.argsort(-priorities, kind="stable")])
     interleaved = (example for examples in itertools.zip_longest(*rankings) for example in examples if example)

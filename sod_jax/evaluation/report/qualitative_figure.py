@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from sod_jax.evaluation.report.examples import Example
-from sod_jax.evaluation.results import MethodResults, ResultsByDataset, escape_control_characters
+from sod_jax.evaluation.results import ResultsByDataset, SystemResults, escape_control_characters
 
 DPI = 200
 # Sizes in pixels at `DPI`.
@@ -17,10 +17,12 @@ HEADING_CHARACTERS = 15
 INPUT_COLUMNS = ("RGB", "Depth", "Mask")
 
 
-def make_qualitative_figure(results: ResultsByDataset, methods: Sequence[str], examples: Sequence[Example]) -> Figure:
+def make_qualitative_figure(
+    results: ResultsByDataset, system_names: Sequence[str], examples: Sequence[Example]
+) -> Figure:
     """Returns the figure of `examples`. A method with several runs is represented by the first."""
-    rows = [_load_cells(results[dataset], methods, position) for dataset, position in examples]
-    headings = [*INPUT_COLUMNS, *map(escape_control_characters, methods)]
+    rows = [_load_cells(results[dataset], system_names, position) for dataset, position in examples]
+    headings = [*INPUT_COLUMNS, *map(escape_control_characters, system_names)]
     columns = [column for column in range(len(headings)) if any(column in cells for cells in rows)]
     heading_lines = [textwrap.wrap(headings[column], HEADING_CHARACTERS) for column in columns]
     row_heights = [len(next(iter(cells.values()))) for cells in rows]
@@ -47,19 +49,19 @@ def make_qualitative_figure(results: ResultsByDataset, methods: Sequence[str], e
     return figure
 
 
-def _load_cells(results: Sequence[MethodResults], methods: Sequence[str], position: int) -> dict[int, np.ndarray]:
+def _load_cells(results: Sequence[SystemResults], system_names: Sequence[str], position: int) -> dict[int, np.ndarray]:
     """Returns one image's uint8 cells by column index, all with the mask's aspect ratio."""
     cells: dict[int, np.ndarray] = {}
-    for method in results:
-        run = method.runs[0]
+    for system in results:
+        run = system.runs[0]
         assert run.load_images
         arrays = run.load_images(position)
         mask_height, mask_width = arrays["mask"].shape
         size = CELL_WIDTH, int(np.clip(CELL_WIDTH * mask_height // mask_width, CELL_WIDTH // 4, 2 * CELL_WIDTH))
         depth = run.read_depth(position) if run.read_depth and 1 not in cells else None
         depth = None if depth is None else np.rint(255 * np.nan_to_num(depth)).astype(np.uint8)
-        method_column = len(INPUT_COLUMNS) + methods.index(method.method)
-        sources = {0: arrays.get("image"), 1: depth, 2: arrays["mask"], method_column: arrays["prediction"]}
+        system_column = len(INPUT_COLUMNS) + system_names.index(system.system_name)
+        sources = {0: arrays.get("image"), 1: depth, 2: arrays["mask"], system_column: arrays["prediction"]}
         for column, array in sources.items():
             if array is not None and column not in cells:
                 cells[column] = cv2.resize(array, size, interpolation=cv2.INTER_AREA)

@@ -8,7 +8,7 @@ from tabulate import tabulate
 
 from sod_jax.evaluation.metric_registry import METRICS
 from sod_jax.evaluation.report import published
-from sod_jax.evaluation.results import MethodResults, ResultsByDataset, escape_control_characters
+from sod_jax.evaluation.results import ResultsByDataset, SystemResults, escape_control_characters
 
 LATEX_SYMBOLS = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
 RUNS_NOTE = "A score with ± is the mean and standard deviation over runs that differ in seed."
@@ -18,7 +18,7 @@ class Row(NamedTuple):
     """One method on one dataset. `ranks` holds its rank from 1 among the measured methods, if there are several."""
 
     dataset: str
-    method: str
+    system_name: str
     images: int
     scores: Mapping[str, float]
     standard_deviations: Mapping[str, float] = {}
@@ -46,14 +46,14 @@ class Table(NamedTuple):
 def make_table(results: ResultsByDataset, *, with_published: bool = False) -> Table:
     """Returns a row for each dataset and method and, if `with_published`, for each published result."""
     rows, notes = [], []
-    for dataset, methods in results.items():
-        image_count = len(methods[0].runs[0].names)
-        for method in methods:
-            ranks = _compute_ranks(method, methods)
-            rows.append(Row(dataset, method.method, image_count, method.scores, method.standard_deviations, ranks))
+    for dataset, systems in results.items():
+        image_count = len(systems[0].runs[0].names)
+        for system in systems:
+            ranks = _compute_ranks(system, systems)
+            rows.append(Row(dataset, system.system_name, image_count, system.scores, system.standard_deviations, ranks))
         if with_published:
             rows += [Row(dataset, *row, is_published=True) for row in published.get_published_rows(dataset)]
-        if empty_count := methods[0].empty_mask_count:
+        if empty_count := systems[0].empty_mask_count:
             notes.append(escape_control_characters(f"{empty_count} of {image_count} masks of {dataset} are empty."))
     if any(row.standard_deviations for row in rows):
         notes.append(RUNS_NOTE)
@@ -95,17 +95,17 @@ def escape_latex(name: str) -> str:
     return re.sub(r"[\\~^<>|&%$#_{}\[*]", escape_character, escape_control_characters(name))
 
 
-def _compute_ranks(method: MethodResults, methods: Sequence[MethodResults]) -> dict[str, int]:
+def _compute_ranks(system: SystemResults, systems: Sequence[SystemResults]) -> dict[str, int]:
     """Ranks the scores as they are rounded in a table, so that equal numbers have equal ranks."""
 
-    def get_rounded_score(results: MethodResults, name: str) -> float:
+    def get_rounded_score(results: SystemResults, name: str) -> float:
         return METRICS[name].sign * round(results.scores[name], METRICS[name].digits)
 
     ranks = {}
-    for name in method.scores:
-        scores = [get_rounded_score(other, name) for other in methods if name in other.scores]
+    for name in system.scores:
+        scores = [get_rounded_score(other, name) for other in systems if name in other.scores]
         if len(scores) > 1:
-            ranks[name] = 1 + sum(score > get_rounded_score(method, name) for score in scores)
+            ranks[name] = 1 + sum(score > get_rounded_score(system, name) for score in scores)
     return ranks
 
 
@@ -125,7 +125,7 @@ def _format_table(
         return score + row.format_deviation(metric, deviation_template, extra_digits)
 
     cells = [
-        [escape(escape_control_characters(row.dataset)), escape(escape_control_characters(row.method)), row.images]
+        [escape(escape_control_characters(row.dataset)), escape(escape_control_characters(row.system_name)), row.images]
         + [format_cell(row, metric) for metric in table.headings]
         for row in table.rows
     ]

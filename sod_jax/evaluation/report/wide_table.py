@@ -29,23 +29,23 @@ class Block(NamedTuple):
 
 
 def format_wide_table(
-    rows: Sequence[Row], methods: Sequence[str], metrics: Sequence[str], costs: Mapping[str, Cost]
+    rows: Sequence[Row], system_names: Sequence[str], metrics: Sequence[str], costs: Mapping[str, Cost]
 ) -> str:
     """Returns the LaTeX source of `metrics` in `rows`, with `methods` in order and columns for any `costs`."""
     datasets = list(dict.fromkeys(row.dataset for row in rows))
     has_deviations = any(row.standard_deviations for row in rows)
     dataset_width = len(metrics) * COLUMN_WIDTH * (1.5 if has_deviations else 1)
-    block_size = _select_block_size(len(datasets), dataset_width, len(methods))
+    block_size = _select_block_size(len(datasets), dataset_width, len(system_names))
     blocks = [
-        _make_block(block_datasets, rows, methods, metrics, costs)
+        _make_block(block_datasets, rows, system_names, metrics, costs)
         for block_datasets in itertools.batched(datasets, block_size, strict=False)
     ]
     caption = r"$\uparrow$ marks metrics for which higher is better, and $\downarrow$ the reverse."
-    if len(methods) > 1:
+    if len(system_names) > 1:
         caption += r" The \textbf{best}, \underline{second} and \textit{third} scores are marked."
     if has_deviations:
         caption += " Subscripts are standard deviations over seeds."
-    characters = {*"".join(map(escape_latex, [*datasets, *methods]))}
+    characters = {*"".join(map(escape_latex, [*datasets, *system_names]))}
     source = importlib.resources.files(__package__).joinpath("table_wide.tex.jinja").read_text(encoding="utf-8")
     template = jinja2.Template(source, "((*", "*))", "(((", ")))", "((#", "#))", trim_blocks=True)
     return template.render(
@@ -58,12 +58,12 @@ def format_wide_table(
     )
 
 
-def _select_block_size(dataset_count: int, dataset_width: float, method_count: int) -> int:
+def _select_block_size(dataset_count: int, dataset_width: float, system_count: int) -> int:
     """Returns the datasets per block that need the least scaling to fit a page, in as few blocks as possible."""
 
     def estimate_scale(block_count: int) -> float:
         width = NAME_WIDTH + ceil_div(dataset_count, block_count) * dataset_width
-        return min(PAGE_WIDTH / width, PAGE_HEIGHT / (block_count * (method_count + 3) * ROW_HEIGHT), 0.75)
+        return min(PAGE_WIDTH / width, PAGE_HEIGHT / (block_count * (system_count + 3) * ROW_HEIGHT), 0.75)
 
     return ceil_div(dataset_count, max(range(1, dataset_count + 1), key=estimate_scale))
 
@@ -71,11 +71,11 @@ def _select_block_size(dataset_count: int, dataset_width: float, method_count: i
 def _make_block(
     datasets: Sequence[str],
     rows: Sequence[Row],
-    methods: Sequence[str],
+    system_names: Sequence[str],
     metrics: Sequence[str],
     costs: Mapping[str, Cost],
 ) -> Block:
-    rows_by_key = {(row.dataset, row.method): row for row in rows}
+    rows_by_key = {(row.dataset, row.system_name): row for row in rows}
     cost_fields = [name for name in Cost._fields if any(getattr(cost, name) is not None for cost in costs.values())]
     headings = [
         METRICS[name].heading + (r"$\downarrow$" if METRICS[name].is_lower_better else r"$\uparrow$")
@@ -88,9 +88,9 @@ def _make_block(
         [(first, first + len(metrics) - 1) for first in first_columns],
         ["Method", *(COST_COLUMNS[name][1] for name in cost_fields), *headings * len(datasets)],
         [
-            [escape_latex(method), *(_format_cost(costs.get(method, Cost()), name) for name in cost_fields)]
-            + [_format_score(rows_by_key.get((dataset, method)), name) for dataset in datasets for name in metrics]
-            for method in methods
+            [escape_latex(system_name), *(_format_cost(costs.get(system_name, Cost()), name) for name in cost_fields)]
+            + [_format_score(rows_by_key.get((dataset, system_name)), name) for dataset in datasets for name in metrics]
+            for system_name in system_names
         ],
     )
 

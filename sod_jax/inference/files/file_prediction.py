@@ -56,7 +56,7 @@ def predict_files(
 ) -> int:
     """Predicts for image and video files, as `sod-jax predict` does.
 
-    Masks are written to `output_directory/<stem>.png`, and every other kind under `output_directory/<kind>/`.
+    Masks are written to `output_directory/<stem>.png`, and every other output type under `output_directory/<type>/`.
 
     Args:
         sources: Image files, video files, directories or zips. An animated GIF, WebP or PNG file is a video.
@@ -93,8 +93,8 @@ def predict_files(
         raise make_unknown_name_error("video_format", str(video_format), VIDEO_FORMATS)
     if depth is not None and hha is not None:
         raise SodError("Pass depth (--depth) or hha (--hha), not both.")
-    kinds = render.parse_kinds(save, background is not None)
-    if "points" in kinds and depth is None:
+    output_types = render.parse_output_types(save, background is not None)
+    if "points" in output_types and depth is None:
         raise SodError("Points need metric depth maps. Pass depth (--depth).")
     parsed_background = None if background is None else read_background(background)
     inputs = list_inputs(source_paths, root, recursive=recursive)
@@ -107,7 +107,7 @@ def predict_files(
         predictor = load(model, dtype="auto" if dtype is None else dtype, size=size, backbone=backbone)
     settings = DepthSettings.from_user_input(depth_kind, depth_scale, intrinsics)
     depth_source = hha if depth is None else depth
-    is_geometry_depth = depth is not None and not render.GEOMETRY_KINDS.isdisjoint(kinds)
+    is_geometry_depth = depth is not None and not render.GEOMETRY_OUTPUT_TYPES.isdisjoint(output_types)
     if allow_unused_depth and not (predictor.preprocessing.depth or is_geometry_depth):
         if depth_source is not None or settings != DepthSettings():
             log.warning("This model predicts from RGB alone, so %s is not read.", depth_source or "any depth option")
@@ -122,10 +122,13 @@ def predict_files(
 
     def read_example(image: images.Source, depth_file: File | None) -> Example:
         example = predictor.read_example(image, None if hha else depth_file, depth_file if hha else None, settings)
-        depth_report.add(example.scene.depth)
+        depth_report.add(example.prediction_inputs.depth)
         return example
 
-    directories = {kind: root if kind == "mask" else root / kind for kind in render.expand_kinds(kinds, predictor)}
+    directories = {
+        output_type: root if output_type == "mask" else root / output_type
+        for output_type in render.expand_output_types(output_types, predictor)
+    }
     image_job = _ImageJob(predictor, read_example, directories, parsed_background)
     video_job = VideoJob(predictor, read_example, directories, parsed_background, video_format)
     image_inputs, video_inputs = ([item for item in inputs if item.is_video == is_video] for is_video in (False, True))
@@ -148,13 +151,13 @@ class _ImageJob:
 
     predictor: Predictor
     read_example: Callable[[File, File | None], Example]
-    directories: dict[str, Path]  # By expanded kind.
+    directories: dict[str, Path]  # By expanded output type.
     background: Background | None
 
     def list_output_paths(self, item: InputFile) -> dict[str, Path]:
         return {
-            kind: item.get_output_path(directory, render.SUFFIXES.get(kind, ".png"))
-            for kind, directory in self.directories.items()
+            output_type: item.get_output_path(directory, render.SUFFIXES.get(output_type, ".png"))
+            for output_type, directory in self.directories.items()
         }
 
     def write_outputs(self, inputs: Sequence[InputFile], writer: OutputWriter, errors: ErrorCollector) -> None:
@@ -163,12 +166,14 @@ class _ImageJob:
 
         def write_files(item: InputFile, prediction: Prediction) -> None:
             with PREDICTION_BUDGET.reserve(math.prod(prediction.shape)):
-                for kind, path in self.list_output_paths(item).items():
-                    writer.write(path, render.render_file(prediction, kind, self.background))
+                for output_type, path in self.list_output_paths(item).items():
+                    writer.write(path, render.render_file(prediction, output_type, self.background))
 
         examples = filter(None, ordered_map(lambda item: errors.call(item, read_input), inputs))
         outputs = render.get_network_outputs(list(self.directories))
-        results = self.predictor.predict_examples(examples, outputs, once=len(inputs) <= self.predictor.batch_size)
+        results = self.predictor.predict_examples(
+            examples, outputs, skip_kernel_cache=len(inputs) <= self.predictor.batch_size
+        )
         # The copy holds the decoded image and its renderings, which are freed when the call returns.
         writes = ordered_map(lambda result: errors.call(result[0], write_files, copy.copy(result[1])), results)
         for _ in make_progress_bar(writes, "Predicting", len(inputs)):

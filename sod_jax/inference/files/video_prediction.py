@@ -31,22 +31,22 @@ class VideoJob:
 
     predictor: Predictor
     read_example: Callable[[np.ndarray, File | None], Example]
-    directories: dict[str, Path]  # By expanded kind.
+    directories: dict[str, Path]  # By expanded output type.
     background: Background | None
     video_format: str | None
 
     def list_output_paths(self, item: InputFile) -> dict[str, list[Path]]:
-        """Returns the paths of each kind: one per frame for points, and one in all for the others."""
+        """Returns the paths of each output type: one per frame for points, and one in all for the others."""
         if "crop" in self.directories:
             raise SodError(f"{item} is a video, whose frames cannot differ in size. Remove crop from save (--save).")
         paths = {}
-        for kind, directory in self.directories.items():
-            if kind == "points":
+        for output_type, directory in self.directories.items():
+            if output_type == "points":
                 frame_directory = item.get_output_path(directory, "")
-                paths[kind] = [frame_directory / f"{index:06}.ply" for index in range(len(item.depth_files))]
+                paths[output_type] = [frame_directory / f"{index:06}.ply" for index in range(len(item.depth_files))]
             else:
-                suffix = "jsonl" if kind == "objects" else self._select_format(item, kind)
-                paths[kind] = [item.get_output_path(directory, f".{suffix}")]
+                suffix = "jsonl" if output_type == "objects" else self._select_format(item, output_type)
+                paths[output_type] = [item.get_output_path(directory, f".{suffix}")]
         return paths
 
     def write_outputs(self, item: InputFile, writer: OutputWriter) -> None:
@@ -59,47 +59,49 @@ class VideoJob:
             return pair[0].info, self.read_example(pair[0].convert_to_rgb(), pair[1])
 
         def render_frame(result: tuple[FrameInfo, Prediction]) -> tuple[FrameInfo, dict[str, Any]]:
-            return result[0], {kind: self._render(result[1], item, kind) for kind in paths}
+            return result[0], {output_type: self._render(result[1], item, output_type) for output_type in paths}
 
         examples = ordered_map(read_frame, zip_depth(video.read_frames(), item.depth_files or None))
         outputs = render.get_network_outputs(list(paths))
         frames = ordered_map(render_frame, self.predictor.predict_examples(examples, outputs, temporal_smoothing=True))
         with contextlib.ExitStack() as stack:
             streams: dict[str, Any] = {}
-            for kind in paths.keys() - {"points"}:
-                temporary_path = stack.enter_context(writer.open_path(paths[kind][0]))
-                has_audio = kind in render.AUDIO_KINDS
-                streams[kind] = stack.enter_context(
+            for output_type in paths.keys() - {"points"}:
+                temporary_path = stack.enter_context(writer.open_path(paths[output_type][0]))
+                has_audio = output_type in render.AUDIO_OUTPUT_TYPES
+                streams[output_type] = stack.enter_context(
                     temporary_path.open("w")
-                    if kind == "objects"
-                    else VideoWriter(temporary_path, self._select_format(item, kind), video, has_audio=has_audio)
+                    if output_type == "objects"
+                    else VideoWriter(temporary_path, self._select_format(item, output_type), video, has_audio=has_audio)
                 )
             for index, (info, results) in enumerate(make_progress_bar(frames, item.file.stem, frame_count)):
-                for kind, result in results.items():
-                    if kind == "points":
-                        writer.write(paths[kind][index], result)
+                for output_type, result in results.items():
+                    if output_type == "points":
+                        writer.write(paths[output_type][index], result)
                         continue
-                    with wrap_write_errors(paths[kind][0]):  # Otherwise the innermost `open_path` would name its own.
-                        if kind == "objects":
+                    with wrap_write_errors(
+                        paths[output_type][0]
+                    ):  # Otherwise the innermost `open_path` would name its own.
+                        if output_type == "objects":
                             record = {"frame": index, "time": float(info.pts * video.time_base), "objects": result}
-                            print(json.dumps(record), file=streams[kind])
+                            print(json.dumps(record), file=streams[output_type])
                         else:
-                            streams[kind].write(result, info)
+                            streams[output_type].write(result, info)
 
-    def _select_format(self, item: InputFile, kind: str) -> str:
+    def _select_format(self, item: InputFile, output_type: str) -> str:
         """Returns `video_format`, or else the input's container if it can hold the output."""
         if self.video_format:
             return self.video_format
         name = item.file.suffix[1:] if item.file.suffix[1:] in VIDEO_FORMATS else "mp4"
-        needs_alpha = kind == "cutout" and self.background is None
+        needs_alpha = output_type == "cutout" and self.background is None
         return "mov" if needs_alpha and not VIDEO_FORMATS[name].transparent_codec else name
 
-    def _render(self, prediction: Prediction, item: InputFile, kind: str) -> object:
-        if kind == "objects":
+    def _render(self, prediction: Prediction, item: InputFile, output_type: str) -> object:
+        if output_type == "objects":
             return prediction.objects()
-        if kind == "points":
+        if output_type == "points":
             return prediction.points().encode_ply()
         background = self.background
-        if background is None and not VIDEO_FORMATS[self._select_format(item, kind)].transparent_codec:
+        if background is None and not VIDEO_FORMATS[self._select_format(item, output_type)].transparent_codec:
             background = read_background((0, 0, 0))
-        return np.asarray(render.render_image(prediction, kind, background))
+        return np.asarray(render.render_image(prediction, output_type, background))

@@ -18,7 +18,7 @@ from sod_jax.io import images
 PIXELS_PER_CELL = 3  # At the working resolution.
 TILE_SIZE = 192
 ITERATION_COUNT = 3
-LOGIT_LIMIT = 8.0  # Below NEIGHBOR_WEIGHT / 2, so that unanimous neighbours override the network.
+LOGIT_LIMIT = 8.0  # Below NEIGHBOR_WEIGHT / 2, so that the pairwise term can exceed the logit.
 NEIGHBOR_WEIGHT = 24.0
 OUTLINE_RADIUS, OUTLINE_EPSILON = 4.0, 5e-4
 MIN_PEAK_PROBABILITY = 0.75

@@ -7,7 +7,7 @@ import numpy as np
 
 from sod_jax.io import images
 
-STILL_WEIGHT = 0.1  # The weight of a new frame where nothing moves.
+STATIC_PIXEL_WEIGHT = 0.1  # The weight of a new frame where nothing moves.
 NOISE_LEVEL, MOTION_LEVEL = 3.0, 9.0  # Changes of the blurred input, in 8-bit levels, that count as still and moving.
 DEPTH_WEIGHT = 0.25  # Depth is noisier than colour.
 MOTION_RADIUS_FRACTION = 0.03  # Of the input's side. A moving edge changes the logits around it too.
@@ -33,7 +33,7 @@ class TemporalFilter:
         window = (2 * round(MOTION_RADIUS_FRACTION * len(current)) + 1,) * 2
         change = cv2.dilate(np.abs(difference).max(axis=-1), np.ones(window, np.uint8))
         motion = cv2.blur(np.clip((change - NOISE_LEVEL) / (MOTION_LEVEL - NOISE_LEVEL), 0, 1), window)
-        weight = STILL_WEIGHT + (1 - STILL_WEIGHT) * motion
+        weight = STATIC_PIXEL_WEIGHT + (1 - STATIC_PIXEL_WEIGHT) * motion
         self._mean_input += weight[..., None] * difference
         for name, values in maps.items():
             values, mean = values.astype(np.float32), self._mean_maps.get(name)

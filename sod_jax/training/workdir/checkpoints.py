@@ -82,7 +82,7 @@ class CheckpointStore:
     def _read(self, step: int, abstract_state: Any) -> Checkpoint:
         items = ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), notes=ocp.args.JsonRestore())
         restored, expected = self._manager.restore(step, args=items), _flatten_state(abstract_state)
-        validate_shapes(restored.arrays, expected, "It")
+        validate_shapes(restored.arrays, expected, f"The checkpoint of step {step}")
         arrays = {name: np.asarray(restored.arrays[name], leaf.dtype) for name, leaf in expected.items()}
         best_score = restored.notes["best"]
         if _compute_checksum(arrays, best_score) != restored.notes["crc32"]:

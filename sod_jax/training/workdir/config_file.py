@@ -27,8 +27,8 @@ MUTABLE_KEYS = frozenset(
 @contextlib.contextmanager
 def lock_workdir(workdir: epath.Path) -> Iterator[None]:
     """Holds a workdir, or an empty or new directory, for this process. A bucket cannot be locked."""
-    is_foreign = workdir.exists() and not (workdir / CONFIG_FILENAME).exists()
-    if is_foreign and (not workdir.is_dir() or any(not path.name.startswith(".") for path in workdir.iterdir())):
+    is_unmanaged = workdir.exists() and not (workdir / CONFIG_FILENAME).exists()
+    if is_unmanaged and (not workdir.is_dir() or any(not path.name.startswith(".") for path in workdir.iterdir())):
         raise SodError(f"workdir={workdir} is neither empty nor a workdir of sod-jax. Choose another (--workdir).")
     workdir.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
@@ -78,5 +78,6 @@ def validate_resume_config(workdir: epath.Path, settings: Mapping[str, Any]) -> 
     if changed_keys := [key for key in sorted(old.keys() - MUTABLE_KEYS) if old[key] != new.get(key)]:
         changes = "".join(f"\n  {key}: {old[key]} -> {new.get(key)}" for key in changed_keys)
         raise SodError(
-            f"{workdir} holds a run with another config or other data. Undo this, or use a new workdir:{changes}"
+            f"{workdir} holds a run with another config or other data. Restore these values, or set another "
+            f"workdir:{changes}"
         )

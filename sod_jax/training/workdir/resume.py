@@ -14,7 +14,7 @@ from sod_jax.errors import SodError
 from sod_jax.inference.model_file import FILE_NAME
 from sod_jax.io.storage import is_bucket_path
 from sod_jax.training.state import TrainState
-from sod_jax.training.workdir import config_file as workdir_files
+from sod_jax.training.workdir import config_file
 from sod_jax.training.workdir.bucket_checkpoints import BucketCheckpointStore
 from sod_jax.training.workdir.checkpoints import Checkpoint, CheckpointStore
 from sod_jax.training.workdir.metric_writer import MetricWriter
@@ -50,12 +50,12 @@ def open_workdir(
 def _open_and_restore(
     stack: contextlib.ExitStack, workdir: epath.Path, settings: Mapping[str, Any], abstract_state: TrainState
 ) -> tuple[RunWriter, Checkpoint | None]:
-    stack.enter_context(workdir_files.lock_workdir(workdir))
-    workdir_files.validate_resume_config(workdir, settings)
-    if not (workdir / workdir_files.CONFIG_FILENAME).exists():  # It marks the directory as a workdir.
-        workdir_files.write_config(workdir, settings)
+    stack.enter_context(config_file.lock_workdir(workdir))
+    config_file.validate_resume_config(workdir, settings)
+    if not (workdir / config_file.CONFIG_FILENAME).exists():  # It marks the directory as a workdir.
+        config_file.write_config(workdir, settings)
     store_class = BucketCheckpointStore if is_bucket_path(workdir) else CheckpointStore
-    store = stack.enter_context(contextlib.closing(store_class(workdir / workdir_files.CHECKPOINT_DIRECTORY_NAME)))
+    store = stack.enter_context(contextlib.closing(store_class(workdir / config_file.CHECKPOINT_DIRECTORY_NAME)))
     checkpoint = store.restore(abstract_state)
     step = checkpoint.step if checkpoint else 0
     if step > settings["steps"]:
@@ -64,6 +64,6 @@ def _open_and_restore(
         backup_path = workdir / f"model-{uuid.uuid4().hex[:6]}.safetensors"
         (workdir / FILE_NAME).rename(backup_path)
         log.warning("There is no checkpoint, so training starts at step 0. The earlier model is now %s.", backup_path)
-    workdir_files.write_config(workdir, settings)
+    config_file.write_config(workdir, settings)
     metric_writer = stack.enter_context(contextlib.closing(MetricWriter(workdir, step)))
     return RunWriter(workdir, store, metric_writer), checkpoint
