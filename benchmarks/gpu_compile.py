@@ -21,11 +21,11 @@ import jax
 import numpy as np
 from jax.experimental import topologies
 
-from sod_jax.benchmarking import make_default_preprocessing, make_random_fields
+from sod_jax.training.batches import make_random_fields
 from sod_jax.training.config.loading import load_config
 from sod_jax.training.methods import make_method
 from sod_jax.training.state import init_random_state
-from sod_jax.training.step import AXIS, train_step
+from sod_jax.training.step import DEVICE_AXIS, train_step
 
 # XLA's GpuTargetConfigProto, in text format.
 H100_TARGET = """
@@ -70,8 +70,8 @@ def compile_step(config_name: str, overrides: dict[str, str]) -> jax.stages.Comp
 
     # pmap takes only attached devices, so this uses the shard_map that pmap is built on.
     topology = topologies.get_topology_desc("h100", "cuda", topology="1x1x1", target_config=H100_TARGET)
-    replicated = jax.NamedSharding(jax.sharding.Mesh(np.array(topology.devices), AXIS), jax.P())
-    step = functools.partial(train_step, method, make_default_preprocessing(method), "gpu")
+    replicated = jax.NamedSharding(jax.sharding.Mesh(np.array(topology.devices), DEVICE_AXIS), jax.P())
+    step = functools.partial(train_step, method, method.default_preprocessing, "gpu")
     step = jax.shard_map(step, mesh=replicated.mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False)
     arguments = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=replicated),

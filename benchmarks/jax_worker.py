@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sod_jax.benchmarking import make_call, make_default_preprocessing
+from sod_jax.benchmarking import make_call
 from sod_jax.exporting.api import serialize_onnx
 from sod_jax.inference.model_file import SavedModel
 from sod_jax.models.base import init_variables
 from sod_jax.runtime import dtypes
 from sod_jax.runtime.timing import time_calls
-from sod_jax.training.config.loading import load_config_or_model, resolve_config
+from sod_jax.training.config.loading import load_config_or_model
+from sod_jax.training.config.resolution import resolve_config
 from sod_jax.training.methods import Method, make_method
 
 
@@ -43,7 +44,7 @@ def export_network(name: str, directory: str) -> None:
     params = jax.tree.map(
         lambda x: (rng.random(x.shape, np.float32) - 0.5) * (12 * x.shape[-1] / x.size) ** 0.5, shapes
     )
-    model = SavedModel(method.network, method.config.model.to_dict(), params, make_default_preprocessing(method))
+    model = SavedModel(method.network, method.config.model.to_dict(), params, method.default_preprocessing)
     for precision in ("float32", "int8"):
         content = serialize_onnx(model, int8=precision == "int8", outputs=["saliency"])
         Path(directory, f"{precision}.onnx").write_bytes(content)

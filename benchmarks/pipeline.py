@@ -15,7 +15,8 @@ from collections.abc import Iterator
 import cv2
 
 from sod_jax.arithmetic import ceil_div
-from sod_jax.data.pipeline.streams import Example, ExampleSource, Stream, make_batch_iterator
+from sod_jax.data.pipeline.examples import ExampleSource
+from sod_jax.data.pipeline.streams import Example, Stream, make_batch_iterator
 from sod_jax.data.preprocess import Preprocessing
 from sod_jax.data_builders import open_dataset_for_fields
 
@@ -34,7 +35,9 @@ def measure_rate(iterator: Iterator[dict[str, Example]], step_count: int) -> flo
 
 def main(data: str, *fields: str) -> None:
     cv2.setNumThreads(1)  # So that one worker uses one core.
-    examples = ExampleSource([open_dataset_for_fields(data, fields)], fields, Preprocessing(256, "stretched-hha"))
+    examples = ExampleSource(
+        [open_dataset_for_fields(data, fields)], fields, Preprocessing.create(256, depth="stretched-hha")
+    )
     streams = {"stream": Stream(examples, BATCH_SIZE, seed=0)}
     epoch_steps = ceil_div(len(examples), BATCH_SIZE)
     cold_rate = measure_rate(make_batch_iterator(streams, range(epoch_steps), worker_count=1), epoch_steps)

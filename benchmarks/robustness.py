@@ -8,9 +8,8 @@ import argparse
 import numpy as np
 
 import sod_jax
-from sod_jax.data.augmentation import underexpose_image
 from sod_jax.data.dataset import Dataset
-from sod_jax.data.discovery.spec import DEFAULT_DEPTH_SETTINGS
+from sod_jax.data.modalities.image import underexpose_image
 from sod_jax.data_builders import open_dataset
 from sod_jax.evaluation.evaluator import score_logits
 from sod_jax.inference.prediction import quantize_to_uint8
@@ -25,7 +24,7 @@ CASES = (*RGB_CASES, "dark-no-depth", "darker-no-depth", "inverted", "swapped", 
 def degrade_example(dataset: Dataset, index: int, case: str) -> tuple[np.ndarray, np.ndarray]:
     """Returns a frame's degraded image and depth, as arrays that `predict` accepts."""
     rng, record = np.random.default_rng(index), dataset[index]
-    image, depth = record.image(), record.depth()
+    image, depth = record.read("image"), record.read("depth")
     metres = depth.to_metres()
     if brightness := BRIGHTNESS.get(case.removesuffix("-no-depth")):
         image = underexpose_image(image, rng, brightness, read_noise=2)
@@ -34,7 +33,7 @@ def degrade_example(dataset: Dataset, index: int, case: str) -> tuple[np.ndarray
     elif case == "inverted":  # Near becomes bright, in 8 bits with no stated polarity.
         return image, quantize_to_uint8(np.nan_to_num(depth.to_relative_depth()))
     elif case == "swapped":
-        metres = dataset[(index + len(dataset) // 2) % len(dataset)].depth().resize(metres.shape).to_metres()
+        metres = dataset[(index + len(dataset) // 2) % len(dataset)].read("depth").resize(metres.shape).to_metres()
     elif case == "holed":  # A rectangle of a quarter of the area, anywhere.
         height, width = (side // 2 for side in metres.shape)
         metres[rng.integers(height) :, rng.integers(width) :][:height, :width] = 0
@@ -42,11 +41,15 @@ def degrade_example(dataset: Dataset, index: int, case: str) -> tuple[np.ndarray
 
 
 def compute_s_measure(model: Predictor, dataset: Dataset, case: str) -> float:
+    has_depth = "depth" in model.module.inputs
+
     def prepare_example(index: int) -> tuple[int, dict[str, np.ndarray]]:
         image, depth = degrade_example(dataset, index, case)
-        return index, model.prepare(image, model.read_depth_input(image, depth, None, DEFAULT_DEPTH_SETTINGS))
+        return index, model.read_example(
+            image, model.preprocessing.open_readers({"depth": depth} if has_depth else {})
+        ).inputs
 
-    results = model.run(ordered_map(prepare_example, range(len(dataset))))
+    results = model.runner.run(ordered_map(prepare_example, range(len(dataset))))
     return float(np.mean([score_logits(logits, dataset[index])["saliency"]["s_measure"] for index, logits in results]))
 
 
@@ -61,7 +64,7 @@ def main() -> None:
     for name in options.models:
         model = sod_jax.load(name)
         for case in options.cases:
-            if case in RGB_CASES or model.preprocessing.depth:
+            if case in RGB_CASES or "depth" in model.module.inputs:
                 print(f"{name}, {case}: S {compute_s_measure(model, dataset, case):.4f}", flush=True)
 
 

@@ -1,10 +1,12 @@
 """The keys that every method has."""
 
-import dataclasses
-
 from ml_collections import ConfigDict
 
-from sod_jax.data.augmentation import Degradations
+from sod_jax.data.augmentation import GEOMETRY_OPTIONS
+from sod_jax.data.modalities import MODALITIES
+
+# The data streams that have an option of their own. A method may declare any others.
+STANDARD_STREAMS = ("rgb", "rgbd")
 
 
 def make_optimizer_config(name: str, learning_rate: float, **overrides: object) -> ConfigDict:
@@ -30,6 +32,7 @@ def get_base_config(method: str) -> ConfigDict:
     config.weights = "imagenet"  # Or "random", a hub name or a safetensors file.
     config.init = ""  # A model to start from, instead of `weights`.
     config.only = ()  # The top-level submodules to train. Empty means all.
+    config.epochs = 0.0  # If positive, it sets `steps`: this many passes over the labelled data.
     config.seed = 0
     config.dtype = "auto"
     config.deterministic = False  # Restricts GPUs to deterministic kernels.
@@ -39,9 +42,10 @@ def get_base_config(method: str) -> ConfigDict:
     config.validate_every = 1000
     config.checkpoint_every = 1000
     config.profile_steps = 0  # The number of steps to record in a profiler trace.
-    config.augment = {"crop": 0.1, "flip": True, "rotation": 0.0, "color_jitter": 0.0, "sizes": ()}
-    config.augment.update(dataclasses.asdict(Degradations()))
-    config.data = {"rgb": (), "rgbd": (), "val": (), "test": (), "depth_kind": "", "depth_scale": "", "intrinsics": ""}
+    config.augment = dict(GEOMETRY_OPTIONS)
+    config.data = dict.fromkeys((*STANDARD_STREAMS, "val", "test"), ())
+    for modality in MODALITIES.values():  # Their encodings, augmentation and reading settings.
+        config.update(modality.get_config_defaults())
     return config
 
 

@@ -13,7 +13,6 @@ def get_config() -> ConfigDict:
     config.network = ""  # A name given to `register_network`.
     config.model = {}  # The module's constructor arguments. `load_config` adds their defaults.
     config.size = 256
-    config.depth_input = "plain"  # Or "unsigned", "hha" or "stretched-hha".
     config.steps = 2000
     config.batch_size = 8
     config.validate_every = config.checkpoint_every = 500

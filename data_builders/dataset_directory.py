@@ -114,8 +114,8 @@ def open_records(directory: epath.Path, metadata: Any, split: str, settings: Dep
     version = f"{metadata['fingerprint']}-{get_reader_version(metadata)}"
     # ArrayRecord reads only local files.
     local_directory = _download(directory, version) if is_bucket_path(directory) else directory.resolve()
-    is_scale_stated = bool(settings.scale or metadata["splits"][split].get("depth", {}).get("is_scale_stated"))
-    return StoredRecords(os.fspath(local_directory), version, split, settings, is_scale_stated)
+    summary = {key: value for key, value in metadata["splits"][split].items() if key not in ("names", "digests")}
+    return StoredRecords(os.fspath(local_directory), version, split, settings, summary)
 
 
 def _download(directory: epath.Path, version: str) -> epath.Path:

@@ -1,4 +1,4 @@
-"""The TFDS builder: from directories or zips of images, depth maps and masks to ArrayRecord shards."""
+"""The TFDS builder: from directories or zips of images, other inputs and masks to ArrayRecord shards."""
 
 import contextlib
 import functools
@@ -13,11 +13,10 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from tensorflow_datasets.core.writer import ExampleWriter
 
 from sod_jax.data.discovery.examples import ExampleFiles
-from sod_jax.data.discovery.roles import ROLES
 from sod_jax.data.discovery.spec import DataSpec
-from sod_jax.data_builders import example_reader, validation
+from sod_jax.data_builders import depth_storage, example_reader, validation
 from sod_jax.data_builders.manifest import FORMAT_VERSION, READER_VERSION, BuildManifest, make_manifest
-from sod_jax.data_builders.schema import make_features
+from sod_jax.data_builders.schema import get_storage, list_stored_roles, make_features
 from sod_jax.runtime.parallel import ordered_map
 from sod_jax.runtime.progress import make_progress_bar
 
@@ -71,6 +70,7 @@ class FolderBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
             **options: Arguments of `tfds.core.DatasetBuilder`.
         """
         self._manifest, self._check_polarity = manifest, check_polarity
+        self._roles = list_stored_roles(manifest.roles if manifest else ())
         self.name = name or type(self).name
         super().__init__(**{**options, "file_format": "array_record"})
 
@@ -82,7 +82,7 @@ class FolderBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
         return _OfflineInfo(
             builder=self,
             description=type(self).__doc__,
-            features=make_features(),
+            features=make_features(self._roles),
             homepage=self.HOMEPAGE,
             citation=self.CITATION,
             metadata=tfds.core.MetadataDict(),
@@ -96,7 +96,9 @@ class FolderBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
         if self._manifest is None:
             directory = dl_manager.manual_dir / self.name
             source = DataSpec(os.fspath(directory if directory.exists() else f"{directory}.zip"))
-            self._manifest = make_manifest([source], self.DEFAULT_SPLIT, test_image_copies=self.TEST_IMAGE_COPIES)
+            self._manifest = make_manifest(
+                [source], self.DEFAULT_SPLIT, roles=self._roles, test_image_copies=self.TEST_IMAGE_COPIES
+            )
         manifest = self._manifest
         self._metadata: dict[str, list[example_reader.ExampleMetadata]] = {split: [] for split in manifest.splits}
         fingerprint = manifest.fingerprint  # Before reading, so that a file that changes meanwhile forces a rebuild.
@@ -106,14 +108,14 @@ class FolderBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
         validation.validate_split_overlap(self._metadata)
         validation.validate_masks(self._metadata)
         if self._check_polarity:
-            validation.validate_polarity(self._metadata)
+            depth_storage.validate_polarity(validation.group_by_directory(self._metadata, "depth"))
         self.info.metadata.update(
             sod_jax_format=FORMAT_VERSION,
             reader_version=READER_VERSION,
             fingerprint=fingerprint,
             origin=manifest.split_source,
             unlisted=len(manifest.unlisted_names),
-            splits={split: _make_split_metadata(examples) for split, examples in self._metadata.items()},
+            splits={split: _make_split_metadata(examples, self._roles) for split, examples in self._metadata.items()},
         )
 
     def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, list[Callable[[], Iterator[Any]]]]:
@@ -130,7 +132,8 @@ class FolderBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
         self, manifest: BuildManifest, split: str, sources: Sequence[ExampleFiles]
     ) -> Iterator[tuple[int, dict[str, Any]]]:
         results = ordered_map(
-            lambda source: example_reader.read_example(source, manifest.get_depth_settings(source)), sources
+            lambda source: example_reader.read_example(source, self._roles, manifest.get_depth_settings(source)),
+            sources,
         )
         for key, (example, metadata) in enumerate(results):
             self._metadata[split].append(metadata)
@@ -145,29 +148,13 @@ def _split_into_shards(examples: Sequence[ExampleFiles]) -> list[Sequence[Exampl
     return [examples[start:stop] for start, stop in itertools.pairwise(boundaries)]
 
 
-def _make_split_metadata(examples: Sequence[example_reader.ExampleMetadata]) -> dict[str, Any]:
+def _make_split_metadata(examples: Sequence[example_reader.ExampleMetadata], roles: Sequence[str]) -> dict[str, Any]:
     """Returns a split's entry in `metadata.json`: what commands need without reading its records."""
     metadata: dict[str, Any] = {
         "names": [example.source.name for example in examples],
         "digests": [example.digest for example in examples],
-        "roles": {role: sum(role in example.source.files for example in examples) for role in ROLES},
-        "empty_masks": [example.source.name for example in examples if example.has_empty_mask],
+        "roles": {role: sum(role in example.source.files for example in examples) for role in ("image", *roles)},
     }
-    if depth_by_name := {example.source.name: example.depth for example in examples if example.depth}:
-        depths = depth_by_name.values()
-        measured = [depth for depth in depths if depth.hole_fraction < 1]
-        votes = [depth.is_object_nearer for depth in depths]
-        metadata["depth"] = {
-            "readings": sorted({depth.unit_description for depth in depths}),
-            "is_scale_stated": all(depth.is_scale_stated for depth in depths),
-            "stored_as": sorted({depth.dtype for depth in depths}),
-            "range": [
-                min((depth.min_value for depth in measured), default=0),
-                max((depth.max_value for depth in measured), default=0),
-            ],
-            "holes": float(np.mean([depth.hole_fraction for depth in depths])),
-            "flat": [name for name, depth in depth_by_name.items() if not depth.min_value < depth.max_value],
-            "object_nearer": votes.count(True),
-            "object_farther": votes.count(False),
-        }
+    for role in roles:
+        metadata |= get_storage(role).summarize(examples)
     return metadata

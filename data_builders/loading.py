@@ -2,21 +2,22 @@
 
 import dataclasses
 import logging
+import marshal
 import os
 from collections.abc import Collection
 from typing import Any
 
 from etils import epath
 
-from sod_jax.data.cache_entries import open_cache_entry
+from sod_jax.data.cache_entries import compute_cache_key, open_cache_entry
 from sod_jax.data.dataset import Dataset
-from sod_jax.data.depth.loading import report_depth
-from sod_jax.data.depth.maps import UNSIGNED, DepthSettings, UnknownDepthKind
+from sod_jax.data.depth.maps import DepthSettings, UnknownDepthKind
 from sod_jax.data.discovery.aliases import canonicalize_name
 from sod_jax.data.discovery.examples import get_dataset_label
-from sod_jax.data.discovery.roles import OPTION_OF_ROLE
+from sod_jax.data.discovery.roles import get_roles
 from sod_jax.data.discovery.spec import DEFAULT_DEPTH_SETTINGS, DataSpec
-from sod_jax.data.fields import FIELDS, get_roles
+from sod_jax.data.fields import get_field, get_field_roles
+from sod_jax.data.modalities import MODALITIES
 from sod_jax.data_builders.benchmarks import BENCHMARKS
 from sod_jax.data_builders.dataset_directory import (
     build_dataset,
@@ -25,11 +26,11 @@ from sod_jax.data_builders.dataset_directory import (
     open_records,
     read_metadata,
 )
+from sod_jax.data_builders.depth_storage import warn_of_inverted_polarity
 from sod_jax.data_builders.folder_builder import FolderBuilder
 from sod_jax.data_builders.manifest import READER_VERSION, make_manifest
-from sod_jax.data_builders.validation import is_polarity_inverted
+from sod_jax.data_builders.schema import get_storage
 from sod_jax.errors import SodError, format_list
-from sod_jax.io.masks import log_empty_masks
 from sod_jax.io.storage import as_path, resolve_path
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ def open_dataset(
 
     Args:
         data: A directory, a zip or `NAME:split`, with optional `::key=value` settings.
-        roles: Any of "mask", "depth" and "hha". A directory's other files are never read.
+        roles: "mask", and any roles of modalities. A directory's other files are never read.
         depth: The depth settings of a directory that gives none of its own. A prepared dataset keeps those that it
             was prepared with, unless `data` overrides them.
         depth_is_optional: Whether to leave out depth of ambiguous kind, instead of raising an error.
@@ -78,7 +79,7 @@ def open_dataset_for_fields(
 
     Args:
         data: A directory, a zip or `NAME:split`, with optional `::key=value` settings.
-        required_fields: Keys of `sod_jax.data.fields.FIELDS` that every example must supply.
+        required_fields: The batch fields that every example must supply.
         optional_fields: Fields that are read if the dataset supplies them; see `Dataset.has_field`. Optional depth
             whose kind is ambiguous is left out.
         depth: The depth settings of a directory that gives none of its own.
@@ -89,16 +90,16 @@ def open_dataset_for_fields(
     Raises:
         SodError: If the dataset cannot be read, or lacks the files of a required field.
     """
-    required_roles = get_roles(required_fields)
-    roles = required_roles | get_roles(optional_fields)
+    required_roles = get_field_roles(required_fields)
+    roles = required_roles | get_field_roles(optional_fields)
     dataset = open_dataset(data, roles, depth=depth, depth_is_optional="depth" not in required_roles)
     for name in required_fields:
         if not dataset.has_field(name):
-            option = OPTION_OF_ROLE[FIELDS[name].roles[0]]
-            alternative = " The model rgb-small needs no depth." if name == "depth" else ""
+            field = get_field(name)
             raise SodError(
-                f"{data} has no {FIELDS[name].description}, which the field '{name}' needs for every image. "
-                f"Name their directory with ::{option}=DIRECTORY.{alternative}"
+                f"{data} has no {field.description}, which the field '{name}' needs for every image. Name their "
+                f"directory with ::{get_roles()[field.roles[0]].option}=DIRECTORY, and prepare the dataset again if it "
+                "is a prepared one."
             )
     return dataset
 
@@ -123,21 +124,18 @@ def _open_directory(spec: DataSpec, roles: Collection[str]) -> Dataset:
     manifest = make_manifest([source], FolderBuilder.DEFAULT_SPLIT, roles={"image", *roles})
     split = _choose_split(spec, manifest.splits, f"{spec.location}::split=SPLIT")
     manifest = dataclasses.replace(manifest, splits={split: manifest.splits[split]})
-    present_roles = sorted({role for example in manifest.splits[split] for role in example.files})
+    present_roles = manifest.roles
+    # The copy holds the results of each modality's `read`, so it is made again when a user edits that method.
+    reader_codes = [marshal.dumps(MODALITIES[role].read.__code__, 2) for role in present_roles if role in MODALITIES]
     variant = ascii((split, present_roles, dict(spec.directories), spec.depth if "depth" in present_roles else None))
-    entry = open_cache_entry("folders", path, f"{manifest.fingerprint}-{READER_VERSION}", variant=variant)
+    entry = open_cache_entry(
+        "folders", path, f"{manifest.fingerprint}-{READER_VERSION}-{compute_cache_key(*reader_codes)}", variant=variant
+    )
     directory = epath.Path(entry / "dataset")
     build_dataset(FolderBuilder, "directory", manifest, directory, check_polarity=False)
     metadata = read_metadata(directory)
     label = get_dataset_label(spec.location) + (f":{split}" if spec.split else "")
-    depth = metadata["splits"][split].get("depth")
-    if depth and spec.depth.kind != UNSIGNED and is_polarity_inverted(depth["object_nearer"], depth["object_farther"]):
-        log.warning(
-            "Depth of %s seems inverted: the object is farther than its surroundings in %d images. Check depth_kind "
-            "(--depth-kind).",
-            label,
-            depth["object_farther"],
-        )
+    warn_of_inverted_polarity(metadata["splits"][split], spec.depth, label)
     stored_spec = dataclasses.replace(spec, depth=DEFAULT_DEPTH_SETTINGS)  # The copy stores the depth settings.
     return _make_dataset(directory, metadata, split, label, stored_spec, roles)
 
@@ -159,12 +157,7 @@ def _make_dataset(
     if not indices:
         raise SodError(f"{label} is empty: the split has {example_count} images.")
     names, digests = split_metadata["names"][spec.rows], split_metadata["digests"][spec.rows]
-    present_roles = frozenset(role for role in roles if split_metadata["roles"][role] == example_count)
-    if "mask" in present_roles:
-        log_empty_masks(sorted(set(split_metadata.get("empty_masks", ())).intersection(names)), len(names), label)
-    if "depth" in present_roles:
-        depth = split_metadata["depth"]
-        is_overridden = spec.depth.kind or spec.depth.scale
-        descriptions = [f"{spec.depth.kind or 'metric'}, as given"] if is_overridden else depth["readings"]
-        report_depth(descriptions, sorted(set(depth["flat"]).intersection(names)), f"Depth of {label}")
+    present_roles = frozenset(role for role in roles if split_metadata["roles"].get(role) == example_count)
+    for role in sorted(present_roles - {"image"}):
+        get_storage(role).report(split_metadata, names, label, spec)
     return Dataset(label, open_records(directory, metadata, split, spec.depth), indices, names, digests, present_roles)

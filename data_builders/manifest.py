@@ -8,7 +8,6 @@ from collections.abc import Collection, Mapping, Sequence
 
 from sod_jax.data.depth.maps import DepthSettings
 from sod_jax.data.discovery.examples import ExampleFiles, find_examples, validate_complete
-from sod_jax.data.discovery.roles import ROLES
 from sod_jax.data.discovery.spec import DataSpec
 from sod_jax.data.discovery.split_lists import split_by_lists
 from sod_jax.data.discovery.splits import (
@@ -43,6 +42,11 @@ class BuildManifest:
     def get_depth_settings(self, example: ExampleFiles) -> DepthSettings:
         return self.depth_settings[str(example.files["image"])]
 
+    @property
+    def roles(self) -> list[str]:
+        """The roles that any example has a file for."""
+        return sorted({role for examples in self.splits.values() for example in examples for role in example.files})
+
     @functools.cached_property
     def fingerprint(self) -> str:
         """A digest that changes whenever a file, a split or a setting does. Prepared datasets store it."""
@@ -59,7 +63,7 @@ def make_manifest(
     sources: Sequence[DataSpec],
     default_split: str,
     *,
-    roles: Collection[str] = ROLES,
+    roles: Collection[str] | None = None,
     list_files: Mapping[str, str | os.PathLike[str]] | None = None,
     seed: int | None = None,
     drawn_sizes: Mapping[str, int] | None = None,
@@ -70,7 +74,7 @@ def make_manifest(
     Args:
         sources: The directories and zips, with their settings.
         default_split: The split of images whose directories name none.
-        roles: The file roles to include.
+        roles: The file roles to include, by default all.
         list_files: A list file for each split. Without any, the directories' names give the splits.
         seed: If not None, random splits of `drawn_sizes` are added. They hold only images of the other splits.
         drawn_sizes: The size of each random split but the test split, which takes the rest.

@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-import zlib
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import cv2
@@ -11,39 +11,30 @@ import numpy as np
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core.example_parser import ExampleParserNp
 
-from sod_jax.data.depth.maps import Depth, DepthSettings
+from sod_jax.data.depth.maps import DepthSettings
+from sod_jax.data_builders.depth_storage import DepthStorage, HHAStorage
+from sod_jax.data_builders.storage import MaskStorage, RoleStorage
 from sod_jax.io import images
 
-
-def make_features() -> tfds.features.FeaturesDict:
-    """Returns the features, which are the same for every dataset. A map that the source lacks has no pixels."""
-
-    def make_map_feature(dtype: type, doc: str, *channels: int) -> tfds.features.Tensor:
-        feature = tfds.features.Tensor(shape=(None, None, *channels), dtype=dtype, encoding="zlib", doc=doc)
-        # Examples arrive encoded by `encode_map`. A subclass would be named in the stored dataset, and reading that
-        # would then need this package.
-        feature.encode_example = lambda encoded: encoded
-        return feature
-
-    return tfds.features.FeaturesDict(
-        {
-            "name": tfds.features.Text(),
-            "image": tfds.features.Image(shape=(None, None, 3)),
-            "mask": make_map_feature(np.uint8, "255 on the salient object and 0 elsewhere, at the mask file's size."),
-            "depth": make_map_feature(
-                np.float32, "The file's own values and size. NaN is missing, as are 0 and 65535 in metric depth."
-            ),
-            "depth_kind": tfds.features.Text(doc="metric, near-bright or near-dark."),
-            "depth_scale": tfds.features.Scalar(np.float32, doc="Units per metre; 0 if relative or unknown."),
-            "intrinsics": tfds.features.Tensor(shape=(4,), dtype=np.float32, doc="fx, fy, cx, cy; 0 if unknown."),
-            "hha": make_map_feature(np.uint8, "An HHA image that came with the source.", 3),
-        }
-    )
+# Every dataset has these features. It has another role's only if its source has such files.
+STANDARD_STORAGES = {item.role: item for item in (MaskStorage("mask"), DepthStorage("depth"), HHAStorage("hha"))}
 
 
-def encode_map(array: np.ndarray) -> dict[str, Any]:
-    """Encodes like a TFDS zlib tensor, but on the caller's thread and at level 1, which is five times as fast."""
-    return {"value": zlib.compress(array.tobytes(), level=1), "shape": array.shape}
+def get_storage(role: str) -> RoleStorage:
+    """Returns the storage of any role but the image."""
+    return STANDARD_STORAGES.get(role) or RoleStorage(role)
+
+
+def list_stored_roles(present_roles: Collection[str]) -> list[str]:
+    """Returns the roles besides the image that a dataset with files of `present_roles` has features for."""
+    return [*STANDARD_STORAGES, *sorted(set(present_roles) - {"image", *STANDARD_STORAGES})]
+
+
+def make_features(roles: Collection[str]) -> tfds.features.FeaturesDict:
+    features = {"name": tfds.features.Text(), "image": tfds.features.Image(shape=(None, None, 3))}
+    for role in roles:
+        features |= get_storage(role).make_features()
+    return tfds.features.FeaturesDict(features)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,10 +44,13 @@ class StoredRecord:
     fields: Mapping[str, Any]
     source: StoredRecords
 
-    def _decode(self, key: str) -> Any:
+    def decode_feature(self, key: str) -> Any:
         return self.source.features[key].decode_example_np(self.fields[key])
 
-    def image(self) -> np.ndarray:
+    def read(self, role: str) -> Any:
+        return self._decode_image() if role == "image" else get_storage(role).decode(self)
+
+    def _decode_image(self) -> np.ndarray:
         content = self.fields["image"]
         if b"ICC_PROFILE\0" in content or b"iCCP" in content:  # Release 0.3.0 stored images with any profile.
             return images.read_image(content)
@@ -68,21 +62,11 @@ class StoredRecord:
         with images.open_image(self.fields["image"]) as image:
             return image.height, image.width
 
-    def mask(self) -> np.ndarray:
-        """Returns uint8 [H, W], 0 or 255."""
-        return self._decode("mask")
-
-    def hha(self) -> np.ndarray:
-        return self._decode("hha")
-
-    def depth(self) -> Depth:
-        camera = tuple(map(float, self.fields["intrinsics"]))
-        kind, scale = self.fields["depth_kind"].decode(), float(self.fields["depth_scale"]) or None
-        settings = self.source.settings.with_defaults(DepthSettings(kind, scale, camera if any(camera) else None))
-        if settings.kind == "metric" and not settings.scale:
-            settings = dataclasses.replace(settings, scale=scale)
-        name = self.fields["name"].decode()
-        return Depth.restore(self._decode("depth"), settings, name, is_scale_stated=self.source.is_scale_stated)
+    def compute_digest(self, role: str) -> bytes:
+        values, settings = get_storage(role).get_digest_inputs(self)
+        digest = hashlib.sha256(repr((values.shape, settings)).encode())
+        digest.update(np.ascontiguousarray(values).data)
+        return digest.digest()
 
 
 @dataclasses.dataclass
@@ -94,14 +78,14 @@ class StoredRecords:
         version: Changes when the dataset does.
         split: The split's name.
         settings: Override the stored depth settings.
-        is_scale_stated: Whether the depth scale comes from the user, and is not the default.
+        metadata: The split's metadata, without the lists of its examples.
     """
 
     directory: str
     version: str
     split: str
     settings: DepthSettings
-    is_scale_stated: bool
+    metadata: Mapping[str, Any]
 
     def __post_init__(self) -> None:
         self.variant = repr((self.split, self.settings))

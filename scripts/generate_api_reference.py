@@ -10,6 +10,8 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
+import sod_jax
+
 MODULES = (
     "sod_jax",
     "sod_jax.losses",
@@ -23,8 +25,10 @@ INTRODUCTION = """# API reference
 
 These names, and those that the other pages show, are the public interface. All others may change in any release.
 `make docs` generates this page from the docstrings."""
-INTERNAL_BASE_CLASSES = {"BatchRunner"}  # Their members are listed under the public subclass.
-INTERNAL_METHODS = {"parse_depth_arguments", "predict_examples", "prepare", "read_depth_input", "read_example", "run"}
+INTERNAL_METHODS = {
+    "Predictor": {"predict_examples", "read_example"},
+    "Modality": set(vars(sod_jax.Modality)) - {"read", "encode", "augment"},
+}
 SECTION = re.compile(r"(Args|Attributes|Returns|Yields|Raises):\n((?:(?:    .*)?\n)+)")
 UNDOCUMENTED_NAMES: list[str] = []
 
@@ -60,8 +64,7 @@ def format_docstring(name: str, value: Any) -> str:
 
 def list_documented_members(cls: type) -> Iterator[tuple[str, Any]]:
     """Yields the public methods and properties with docstrings that this package defines for `cls`."""
-    classes = [base for base in cls.__mro__[::-1] if base is cls or base.__name__ in INTERNAL_BASE_CLASSES]
-    members = {name: member for base in classes for name, member in vars(base).items() if name not in INTERNAL_METHODS}
+    members = {name: x for name, x in vars(cls).items() if name not in INTERNAL_METHODS.get(cls.__name__, ())}
     for name, member in members.items():
         function = inspect.unwrap(getattr(member, "fget", None) or getattr(member, "func", member))
         is_own = inspect.isfunction(function) and function.__module__.startswith("sod_jax")
@@ -91,7 +94,7 @@ def generate_page() -> Iterator[str]:
         for name in sorted(module.__all__, key=str.lower):
             if inspect.isclass(value := getattr(module, name)) or inspect.isfunction(inspect.unwrap(value)):
                 yield from format_entry(f"{module_name}.{name}", value, "###")
-            elif f"`{name}`" not in module.__doc__:
+            elif not inspect.ismodule(value) and f"`{name}`" not in module.__doc__:
                 UNDOCUMENTED_NAMES.append(f"{module_name}.{name}")  # The module's docstring describes its constants.
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -11,17 +11,16 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from sod_jax.arithmetic import ceil_div
-from sod_jax.data.pipeline.streams import make_batch_iterator
-from sod_jax.data.preprocess import Preprocessing
 from sod_jax.errors import make_unknown_name_error
 from sod_jax.inference.model_file import SavedModel
 from sod_jax.inference.runner import BatchRunner
 from sod_jax.models.base import init_variables
 from sod_jax.runtime.timing import time_calls
-from sod_jax.training.config.loading import load_config_or_model, resolve_config
-from sod_jax.training.inputs import open_training_data
+from sod_jax.training.batches import make_random_fields
+from sod_jax.training.config.loading import load_config_or_model
+from sod_jax.training.config.resolution import resolve_config
 from sod_jax.training.methods import Method, make_method
-from sod_jax.training.state import init_random_state
+from sod_jax.training.state import add_teachers, init_random_state
 from sod_jax.training.step_runner import StepRunner, replicate_state, shard_batches, validate_batch_size
 
 MODES = ("infer", "train", "input")
@@ -81,23 +80,11 @@ def make_call(method: Method, mode: str) -> Callable[[], Any]:
     return (_make_inference_call if mode == "infer" else _make_training_call)(method)
 
 
-def make_random_fields(fields: Sequence[str], count: int, size: int) -> dict[str, np.ndarray]:
-    rng = np.random.default_rng(0)
-    return {
-        field: rng.random((count, size, size, 1), np.float32)
-        if field == "depth_target"
-        else rng.integers(0, 256, (count, size, size, 1 if field == "mask" else 3), np.uint8)
-        for field in fields
-    }
-
-
-def make_default_preprocessing(method: Method) -> Preprocessing:
-    """Returns the method's preprocessing without the training set's depth means."""
-    return Preprocessing(method.config.size, method.config.depth_input if "depth" in method.module.inputs else None)
-
-
 def measure_input_rate(method: Method, seconds: float) -> BenchmarkResult:
     """Drains the pipeline's worker processes for one epoch to fill its caches, then measures it for `seconds`."""
+    from sod_jax.data.pipeline.streams import make_batch_iterator  # Timing a network needs neither Grain nor TFDS.
+    from sod_jax.training.inputs import open_training_data
+
     config, streams = method.config, open_training_data(method).streams
     start_time = time.perf_counter()
     with contextlib.closing(make_batch_iterator(streams, range(2**31), use_processes=True)) as batches:
@@ -117,7 +104,7 @@ def measure_input_rate(method: Method, seconds: float) -> BenchmarkResult:
 def _make_inference_call(method: Method) -> Callable[[], Any]:
     config = method.config
     variables = init_variables(method.module, config.size)
-    params, preprocessing = variables.pop("params"), make_default_preprocessing(method)
+    params, preprocessing = variables.pop("params"), method.default_preprocessing
     model = SavedModel(method.network, config.model.to_dict(), params, preprocessing, collections=variables)
     runner = BatchRunner(model, dtype=config.dtype, batch_size=ceil_div(config.batch_size, jax.local_device_count()))
     batch = make_random_fields(method.module.inputs, config.batch_size, config.size)
@@ -131,7 +118,10 @@ def _make_training_call(method: Method) -> Callable[[], Any]:
         stream: make_random_fields(fields, method.get_batch_size(stream), method.config.size)
         for stream, fields in method.fields_by_stream.items()
     }
-    state, run_step = replicate_state(init_random_state(method)), StepRunner(method, make_default_preprocessing(method))
+    state, run_step = (
+        replicate_state(add_teachers(init_random_state(method), method)),
+        StepRunner(method, method.default_preprocessing),
+    )
 
     def call() -> None:
         nonlocal state

@@ -19,11 +19,13 @@ from sod_jax.inference.forward import forward, select_kernels
 from sod_jax.io.storage import get_cache_directory
 from sod_jax.nn import kernel_checks
 from sod_jax.runtime.dtypes import get_compiler_options
-from sod_jax.training.config.loading import load_config_or_model, resolve_config
+from sod_jax.training.batches import make_random_fields
+from sod_jax.training.config.loading import load_config_or_model
+from sod_jax.training.config.resolution import resolve_config
 from sod_jax.training.methods import Method, make_method
-from sod_jax.training.methods.base import StepContext
-from sod_jax.training.state import TrainState, init_random_state
-from sod_jax.training.step import compute_gradients
+from sod_jax.training.methods.base import DEVICE_AXIS
+from sod_jax.training.state import TrainState, add_teachers, init_random_state
+from sod_jax.training.step import compute_gradients, make_step_context
 
 # The largest relative L2 errors that rounding explains. Gradients are discontinuous at ReLUs and maxima.
 TOLERANCES = {
@@ -142,7 +144,10 @@ def measure_errors(config: ConfigDict, reference_device: Any) -> dict[str, float
     reference_config = copy.deepcopy(config)
     reference_config.dtype = "float32"
     method, reference_method = make_method(config), make_method(reference_config)
-    state, rng = jax.device_get(init_random_state(method)._replace(optimizers={})), np.random.default_rng(0)
+    state, rng = (
+        jax.device_get(add_teachers(init_random_state(method), method)._replace(optimizers={})),
+        np.random.default_rng(0),
+    )
     # A layer that starts at zero would hide every layer before it.
     params = jax.tree.map(lambda x: x if x.any() else rng.normal(0, 0.02, x.shape).astype(x.dtype), state.params)
     state, device = state._replace(params=params), jax.local_devices()[0]
@@ -161,14 +166,13 @@ def _get_reference_device() -> Any:
 def _compute_results(
     method: Method, state: TrainState, device: Any, platform: str | None, options: dict[str, Any]
 ) -> dict[str, np.ndarray]:
-    preprocessing, size = benchmarking.make_default_preprocessing(method), method.config.size
-    batches = {
-        name: benchmarking.make_random_fields(fields, 1, size) for name, fields in method.fields_by_stream.items()
-    }
+    preprocessing, size = method.default_preprocessing, method.config.size
+    batches = {name: make_random_fields(fields, 1, size) for name, fields in method.fields_by_stream.items()}
 
     @functools.partial(jax.jit, compiler_options=options)
+    @functools.partial(jax.vmap, in_axes=None, axis_name=DEVICE_AXIS, axis_size=1)
     def compute(state: TrainState, batches: Any) -> dict[str, Any]:
-        context = StepContext(jax.numpy.int32(0), jax.random.key(0), state.collections)
+        context = make_step_context(state, jax.numpy.int32(0), jax.random.key(0))
         with select_kernels(platform, "training"):
             gradients, terms, _ = compute_gradients(method, preprocessing, state.params, batches, context)
         variables, batch = {"params": state.params["network"], **state.collections}, next(iter(batches.values()))

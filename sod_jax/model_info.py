@@ -13,8 +13,9 @@ from sod_jax.errors import SodError
 from sod_jax.inference.cost import count_flops, count_parameters
 from sod_jax.inference.model_file import SavedModel, load_model
 from sod_jax.models.base import init_variables
-from sod_jax.training.config.loading import is_config_name, load_config, resolve_config
+from sod_jax.training.config.loading import is_config_name, load_config
 from sod_jax.training.config.overrides import flatten_config
+from sod_jax.training.config.resolution import resolve_config
 from sod_jax.training.methods import make_method
 
 
@@ -74,9 +75,9 @@ def info(source: str | os.PathLike[str] | ConfigDict, overrides: Mapping[str, An
         model = SavedModel(method.network, settings["model"], params, Preprocessing(config.size), collections=variables)
     else:
         model = load_model(source)
-        depth_input = {"depth_input": model.preprocessing.depth} if model.preprocessing.depth else {}
+        encodings = {f"{name}_input": encoding for name, encoding in list(model.preprocessing.encodings.items())[1:]}
         recorded = {"model": model.module_kwargs, "size": model.preprocessing.size, "saved_at_step": model.step}
-        settings = {**model.config, **recorded, **depth_input}
+        settings = {**model.config, **recorded, **encodings}
     network, size = model.module(), model.preprocessing.size
     costs = count_parameters(model), count_flops(model)
     return ModelInfo(model.network, network.inputs, network.outputs, size, *costs, flatten_config(settings))

@@ -63,11 +63,14 @@ def forbid_network(monkeypatch):
 def restore_registries():
     """Removes whatever a test registered."""
     from sod_jax.backbones import BACKBONES
+    from sod_jax.data.modalities import MODALITIES
     from sod_jax.losses import LOSSES
     from sod_jax.models.registry import NETWORKS
+    from sod_jax.targets import TARGETS
     from sod_jax.training.methods import METHODS
 
-    snapshots = [(registry, dict(registry)) for registry in (BACKBONES, LOSSES, NETWORKS, METHODS)]
+    registries = (BACKBONES, LOSSES, METHODS, MODALITIES, NETWORKS, TARGETS)
+    snapshots = [(registry, dict(registry)) for registry in registries]
     yield
     for registry, snapshot in snapshots:
         registry.clear()

@@ -80,7 +80,8 @@ def make_train_arguments(name, scenes):
 
 
 def load_method(name, overrides=None):
-    from sod_jax.training.config.loading import load_config, resolve_config
+    from sod_jax.training.config.loading import load_config
+    from sod_jax.training.config.resolution import resolve_config
     from sod_jax.training.methods import make_method
 
     return make_method(resolve_config(load_config(name, overrides)))

@@ -102,7 +102,7 @@ def test_the_input_rate_is_measured_after_one_epoch(scenes, monkeypatch):
             clock.seconds += 1 if step < 12 else 0.25
             yield {}
 
-    monkeypatch.setattr(benchmarking, "make_batch_iterator", generate_batches)
+    monkeypatch.setattr("sod_jax.data.pipeline.streams.make_batch_iterator", generate_batches)
     monkeypatch.setattr(benchmarking, "time", types.SimpleNamespace(perf_counter=lambda: clock.seconds))
     output = run_command("benchmark", *BASELINE_ARGUMENTS, "--mode=input", "--batch=1", "--rgb", scenes / "train")
     assert float(output.splitlines()[-1]) == 4

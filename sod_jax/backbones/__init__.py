@@ -7,9 +7,17 @@ level, and `LevelOutput` that of one level's result: an array or a `FeaturesWith
 from sod_jax.backbones.base import Backbone, FeaturesWithContext, LevelOutput, Pyramid
 from sod_jax.backbones.dinov2 import DINOv2
 from sod_jax.backbones.discovery import BackboneInstance, find_backbones
-from sod_jax.backbones.registry import BACKBONES, BackboneSpec, get_backbone_spec, make_backbone
+from sod_jax.backbones.registry import (
+    BACKBONES,
+    BackboneSpec,
+    get_backbone_spec,
+    make_backbone,
+    register_backbone_family,
+)
 from sod_jax.backbones.resnet import ResNet
 from sod_jax.backbones.vgg import VGG
+
+BUILT_IN_BACKBONES = tuple(BACKBONES.values())
 
 __all__ = [
     "BACKBONES",
@@ -25,4 +33,5 @@ __all__ = [
     "find_backbones",
     "get_backbone_spec",
     "make_backbone",
+    "register_backbone_family",
 ]

@@ -1,16 +1,28 @@
 """The base class of backbones."""
 
 import dataclasses
+import itertools
+import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
 import numpy as np
+from flax.traverse_util import unflatten_dict
 
-from sod_jax.nn import Layer
+from sod_jax.nn import Layer, scale_channels
 
 type Pyramid = dict[int, jax.Array]  # Feature maps by level.
+type PixelStatistics = tuple[tuple[float, ...], tuple[float, ...]]  # Channel means and deviations, in 0..1.
+
+IMAGENET_STATISTICS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+STEM_NAME, STEM_WIDTH = "generic_stem", 16  # Level 2 of an architecture that starts at stride 4.
+
+
+class LevelShape(NamedTuple):
+    stride: int
+    width: int
 
 
 class FeaturesWithContext(NamedTuple):
@@ -24,11 +36,11 @@ type LevelOutput = jax.Array | FeaturesWithContext
 
 
 class Backbone(Layer):
-    """A feature extractor divided into levels 2 to 6, at strides 2 to 32.
+    r"""A feature extractor divided into levels 2 to 6, at strides 2 to 32.
 
     Level 2 reads the image and each later level reads the output of the previous one, so several instances can
-    continue from one shared level 2, as in SynergyNet. A subclass defines `level`, and `convert_weights` if it has
-    pretrained weights.
+    continue from one shared level 2, as in SynergyNet. A subclass defines `level`, and `checkpoint_keys` or
+    `convert_weights` if it has pretrained weights.
 
     Attributes:
         first: The first level that this instance computes.
@@ -36,6 +48,12 @@ class Backbone(Layer):
         width: A factor on every channel count. Pretrained weights need 1.
         registry_name: The name in `BACKBONES`. `make_backbone` sets it.
         frozen: Whether the trainer leaves all parameters unchanged. `make_backbone` sets it.
+        pixel_statistics: The channel means and deviations, in 0..1, that its weights expect. Its input is always
+            normalised with ImageNet's, and is converted.
+        first_level: A class attribute: 3 if the architecture starts at stride 4. Its level 3 then reads the image,
+            and level 2 is one small convolution without pretrained weights.
+        checkpoint_keys: A class attribute. For each regular expression of a PyTorch layer's name, the path of its Flax
+            layer, as in `{r"stages\.(\d)\.conv": r"stage\1/conv"}`.
     """
 
     first: int = 2
@@ -43,6 +61,18 @@ class Backbone(Layer):
     width: float = 1.0
     registry_name: str = dataclasses.field(default="", kw_only=True)
     frozen: bool = dataclasses.field(default=False, kw_only=True)
+    pixel_statistics: PixelStatistics = dataclasses.field(default=IMAGENET_STATISTICS, kw_only=True)
+
+    first_level: ClassVar[int] = 2
+    checkpoint_keys: ClassVar[Mapping[str, str]] = {}
+
+    @property
+    def is_training(self) -> bool:
+        """Whether a level is to use batch statistics and random layers: there is a "dropout" RNG, and it is not frozen.
+
+        The trainer supplies that stream to Linen networks in training alone.
+        """
+        return not self.frozen and self.has_rng("dropout")
 
     def __call__(self, x: LevelOutput) -> Pyramid:
         """Computes the feature maps.
@@ -59,19 +89,38 @@ class Backbone(Layer):
         }
 
     @nn.compact
-    def compute_levels(self, x: LevelOutput) -> dict[int, LevelOutput]:
+    def compute_levels(self, x: Any) -> dict[int, LevelOutput]:
         """Like `__call__`, but returns each level's complete output, from which another instance can continue."""
-        outputs = {}
+        outputs: dict[int, LevelOutput] = {}
+        x = self._convert_normalization(x) if self.first == 2 else x
         for level in range(self.first, self.last + 1):
-            x = outputs[level] = self.level(level, x)
+            if level < self.first_level:
+                stem = self.conv(scale_channels(STEM_WIDTH, self.width), 4, stride=2, name=STEM_NAME)
+                x = outputs[level] = FeaturesWithContext(nn.relu(stem(x)), (x,))
+            else:
+                x = outputs[level] = self.level(level, x.context[0] if level == self.first_level > 2 else x)
         return outputs
+
+    @nn.nowrap
+    def describe_levels(self) -> dict[int, LevelShape]:
+        """Returns the stride and the channel count of levels 2 to `last`, by tracing the module."""
+        module, image = self.clone(first=2, parent=None), jax.ShapeDtypeStruct((1, 64, 64, 3), np.float32)
+        pyramid, _ = jax.eval_shape(module.init_with_output, jax.random.key(0), image)
+        return {level: LevelShape(64 // x.shape[1], x.shape[-1]) for level, x in pyramid.items()}
+
+    @nn.nowrap
+    def _convert_normalization(self, images: jax.Array) -> jax.Array:
+        if self.pixel_statistics == IMAGENET_STATISTICS:
+            return images
+        (input_mean, input_std), (mean, std) = np.float32([IMAGENET_STATISTICS, self.pixel_statistics])
+        return images * (input_std / std) + (input_mean - mean) / std
 
     def level(self, level: int, x: Any) -> LevelOutput:
         """Computes one level. Decorate an override with `nn.nowrap`, so that it can define submodules inline.
 
         Args:
-            level: The level to compute, from 2 to 6.
-            x: The images for level 2, or else what this method returned for the previous level.
+            level: The level to compute, from `first_level` to 6.
+            x: The images for `first_level`, or else what this method returned for the previous level.
 
         Returns:
             The feature map, alone or with context for later levels.
@@ -87,9 +136,22 @@ class Backbone(Layer):
             state_dict: The tensors of the weights file, by name.
 
         Returns:
-            The submodule's parameters. Any that are omitted keep their initial values.
+            The submodule's parameters. Any that are omitted keep their initial values. By default they are the
+            weights and biases of the convolutions, dense layers and norms in `checkpoint_keys`.
         """
-        raise NotImplementedError
+        if not self.checkpoint_keys:
+            raise NotImplementedError(f"{type(self).__name__} defines neither checkpoint_keys nor convert_weights.")
+        params = {}
+        for key, (pattern, template) in itertools.product(state_dict, self.checkpoint_keys.items()):
+            name, _, part = key.rpartition(".")
+            if part in ("weight", "bias") and (match := re.fullmatch(pattern, name)):
+                submodule, *path = match.expand(template).split("/")
+                if submodule == layer:
+                    parameter, value = _convert_tensor(part, state_dict[key])
+                    params[*path, parameter] = value
+        if not params:
+            raise KeyError(f"for the layer {layer}")
+        return unflatten_dict(params)
 
     @nn.nowrap
     def get_tensor_level(self, name: str) -> int | None:
@@ -101,6 +163,13 @@ class Backbone(Layer):
             name: The tensor's name, which may be that of a deeper variant of the architecture.
         """
         return None
+
+
+def _convert_tensor(part: str, value: np.ndarray) -> tuple[str, np.ndarray]:
+    """Returns the Flax name and layout of a PyTorch layer's "weight" or "bias"."""
+    if part == "bias" or value.ndim == 1:
+        return "bias" if part == "bias" else "scale", value
+    return "kernel", to_hwio(value) if value.ndim == 4 else value.T
 
 
 def to_hwio(weight: np.ndarray) -> np.ndarray:

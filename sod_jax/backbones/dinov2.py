@@ -10,6 +10,7 @@ import numpy as np
 from sod_jax.arithmetic import ceil_div
 from sod_jax.backbones import vit
 from sod_jax.backbones.base import Backbone, FeaturesWithContext, LevelOutput
+from sod_jax.backbones.registry import register_backbone_family
 from sod_jax.nn import max_pool, pixel_shuffle, resize, scale_channels
 from sod_jax.nn.lora import LORA_PARAM_NAMES
 
@@ -23,6 +24,24 @@ def is_frozen(path: tuple[str, ...]) -> bool:
     return path[0] == TRANSFORMER and path[-1] not in LORA_PARAM_NAMES
 
 
+# The weights are pinned because an adapter is valid only for the exact weights that it was trained on.
+@register_backbone_family(
+    {
+        "dinov2-small": {
+            "repository": "facebook/dinov2-small",
+            "revision": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+            "sha256": "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+        },
+        "dinov2-base": {
+            "features": 768,
+            "heads": 12,
+            "repository": "facebook/dinov2-base",
+            "revision": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+            "sha256": "d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841",
+        },
+    },
+    is_frozen=is_frozen,
+)
 class DINOv2(Backbone):
     """DINOv2 (Oquab et al., 2023) with low-rank adapters, as a feature pyramid.
 

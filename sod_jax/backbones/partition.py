@@ -5,6 +5,7 @@ from typing import Any
 
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from sod_jax.backbones.base import STEM_NAME
 from sod_jax.backbones.discovery import Backbones
 from sod_jax.backbones.registry import get_backbone_spec
 from sod_jax.nn.module_discovery import ParamPath
@@ -26,7 +27,7 @@ def partition_frozen(params: Mapping[str, Any], backbones: Backbones) -> tuple[d
         return any(
             backbone.frozen or get_backbone_spec(backbone.name).is_frozen(path[len(prefix) :])
             for prefix, backbone in backbones.items()
-            if path[: len(prefix)] == prefix
+            if path[: len(prefix)] == prefix and path[len(prefix)] != STEM_NAME  # That layer is not pretrained.
         )
 
     trainable = flatten_dict(dict(params))

@@ -1,14 +1,11 @@
 """The backbone registry, by the names that configs and model files use."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from sod_jax.backbones import dinov2
 from sod_jax.backbones.base import Backbone
-from sod_jax.backbones.resnet import ResNet
-from sod_jax.backbones.vgg import VGG
 from sod_jax.errors import make_unknown_name_error
 from sod_jax.nn.module_discovery import ParamPath
 
@@ -32,29 +29,30 @@ class BackboneSpec:
     is_frozen: Callable[[ParamPath], bool] = lambda _path: False
 
 
-# To register a backbone, add a `BackboneSpec`, or only its class if it has no pretrained weights.
-BACKBONES: dict[str, BackboneSpec | Callable[..., Backbone]] = {
-    "vgg16": BackboneSpec(VGG, "timm/vgg16.tv_in1k"),
-    "vgg19": BackboneSpec(partial(VGG, convs=(2, 2, 4, 4, 4)), "timm/vgg19.tv_in1k"),
-    "resnet18": BackboneSpec(ResNet, "timm/resnet18.a1_in1k"),
-    "resnet50": BackboneSpec(partial(ResNet, blocks=(3, 4, 6, 3), bottleneck=True), "timm/resnet50.a1_in1k"),
-    # These are pinned because an adapter is valid only for the exact weights that it was trained on.
-    "dinov2-small": BackboneSpec(
-        dinov2.DINOv2,
-        "facebook/dinov2-small",
-        revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
-        sha256="ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
-        is_frozen=dinov2.is_frozen,
-    ),
-    "dinov2-base": BackboneSpec(
-        partial(dinov2.DINOv2, features=768, heads=12),
-        "facebook/dinov2-base",
-        revision="f9e44c814b77203eaa57a6bdbbd535f21ede1415",
-        sha256="d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841",
-        is_frozen=dinov2.is_frozen,
-    ),
-}
-BUILT_IN_BACKBONES = tuple(BACKBONES.values())
+# To register one backbone, add a `BackboneSpec`, or only its class if it has no pretrained weights.
+BACKBONES: dict[str, BackboneSpec | Callable[..., Backbone]] = {}
+
+
+def register_backbone_family[T: type[Backbone]](
+    variants: Mapping[str, Mapping[str, Any]], **shared: Any
+) -> Callable[[T], T]:
+    """Returns a class decorator that enters each variant of a `Backbone` in `BACKBONES`.
+
+    Args:
+        variants: For each name, fields of the class, such as `pixel_statistics`, and of `BackboneSpec`, such as
+            `repository`.
+        **shared: The same, for all variants.
+    """
+    spec_keys = {field.name for field in dataclasses.fields(BackboneSpec)}
+
+    def register(backbone_class: T) -> T:
+        for name, variant in variants.items():
+            fields = shared | dict(variant)
+            spec_fields = {key: fields.pop(key) for key in spec_keys & fields.keys()}
+            BACKBONES[name] = BackboneSpec(partial(backbone_class, **fields), **spec_fields)
+        return backbone_class
+
+    return register
 
 
 def get_backbone_spec(name: str) -> BackboneSpec:

@@ -7,11 +7,18 @@ import jax
 import numpy as np
 
 from sod_jax.backbones.base import Backbone, to_hwio
+from sod_jax.backbones.registry import register_backbone_family
 from sod_jax.nn import max_pool, scale_channels
 
 BATCH_NORM_EPSILON = 1e-5
 
 
+@register_backbone_family(
+    {
+        "resnet18": {"repository": "timm/resnet18.a1_in1k"},
+        "resnet50": {"blocks": (3, 4, 6, 3), "bottleneck": True, "repository": "timm/resnet50.a1_in1k"},
+    }
+)
 class ResNet(Backbone):
     """Level 2 is the stem and levels 3 to 6 are stages 1 to 4. `blocks` counts each stage's residual blocks.
 

@@ -8,12 +8,19 @@ import jax
 import numpy as np
 
 from sod_jax.backbones.base import Backbone, to_hwio
+from sod_jax.backbones.registry import register_backbone_family
 from sod_jax.nn import max_pool, scale_channels
 from sod_jax.nn.activations import relu
 
 WIDTHS = {1: 64, 2: 128, 3: 256, 4: 512, 5: 512}
 
 
+@register_backbone_family(
+    {
+        "vgg16": {"repository": "timm/vgg16.tv_in1k"},
+        "vgg19": {"convs": (2, 2, 4, 4, 4), "repository": "timm/vgg19.tv_in1k"},
+    }
+)
 class VGG(Backbone):
     """Level n is the last convolution of block n; level 6 is pool5. `convs` counts each block's convolutions."""
 

@@ -5,7 +5,7 @@ import hashlib
 import logging
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,12 @@ import numpy as np
 import safetensors
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from sod_jax.backbones.base import Backbone
-from sod_jax.backbones.discovery import Backbones
+from sod_jax.backbones.base import STEM_NAME, Backbone
+from sod_jax.backbones.discovery import BackboneInstance, Backbones
 from sod_jax.backbones.partition import merge_params
 from sod_jax.backbones.registry import get_backbone_spec, make_backbone
-from sod_jax.errors import SodError, format_list
+from sod_jax.errors import SodError, format_list, make_unknown_name_error
+from sod_jax.nn.module_discovery import ParamPath
 
 log = logging.getLogger(__name__)
 
@@ -39,14 +40,18 @@ class _StateDict(dict[str, np.ndarray]):
         return super().__getitem__(name)
 
 
-def load_pretrained_backbones(params: Mapping[str, Any], backbones: Backbones, source: str) -> dict[str, Any]:
+def load_pretrained_backbones(
+    params: Mapping[str, Any], backbones: Backbones, source: str, paths: Collection[ParamPath] | None = None
+) -> dict[str, Any]:
     """Loads pretrained weights into every backbone of a network.
 
     Args:
         params: The network's "params" collection.
         backbones: The result of `find_backbones` for that network.
-        source: "imagenet" for each backbone's `BackboneSpec.repository`, or else the weights of all backbones: a hub
-            repository, a safetensors file, or a directory with a `model.safetensors`.
+        source: "imagenet" for each backbone's `BackboneSpec.repository`, "random", a hub repository, a safetensors
+            file, or a directory with a `model.safetensors`. `KEY=SOURCE,KEY=SOURCE` gives a source by a backbone's
+            path in the network or by its name, and "imagenet" to the others.
+        paths: The backbones to load, by default all.
 
     Returns:
         A copy of `params` with the pretrained values.
@@ -56,19 +61,37 @@ def load_pretrained_backbones(params: Mapping[str, Any], backbones: Backbones, s
     """
     loaded = dict(params)
     try:
-        for name in _list_names(backbones):
+        for (name, location), instances in _group_by_source(backbones, source, paths).items():
             spec = get_backbone_spec(name)
-            location = spec.repository if source == "imagenet" else source
-            if location is None:
-                raise SodError(f"The backbone '{name}' has no pretrained weights.")
             pin = (spec.revision, spec.sha256) if location == spec.repository else ()
             path = _resolve_weights_path(location, *pin)
-            converted = _convert_checkpoint(params, backbones, name, path)
+            converted = _convert_checkpoint(params, instances, name, path)
             _validate_converted(converted, params, name, location)
             loaded = merge_params(loaded, converted)
     except SodError as error:
         raise SodError(f"{error} {ERROR_HINT}") from error.__cause__
     return loaded
+
+
+def _group_by_source(
+    backbones: Backbones, source: str, paths: Collection[ParamPath] | None
+) -> dict[tuple[str, str], Backbones]:
+    """Returns the backbones that get pretrained weights, by their name and the location of those weights."""
+    is_list = re.fullmatch(r"[\w/.-]+=[^,]+(,[\w/.-]+=[^,]+)*", source) and not Path(source).exists()
+    sources = dict(item.split("=", 1) for item in source.split(",")) if is_list else {}
+    keys = {*map("/".join, backbones), *_list_names(backbones)}
+    if unknown_keys := sources.keys() - keys:
+        raise make_unknown_name_error("backbone in config.weights", min(unknown_keys), keys)
+    groups: dict[tuple[str, str], dict[ParamPath, BackboneInstance]] = {}
+    for path in backbones if paths is None else paths:
+        backbone = backbones[path]
+        choice = sources.get("/".join(path), sources.get(backbone.name, "imagenet")) if sources else source
+        location = get_backbone_spec(backbone.name).repository if choice == "imagenet" else choice
+        if location is None:
+            raise SodError(f"The backbone '{backbone.name}' has no pretrained weights.")
+        if location != "random":
+            groups.setdefault((backbone.name, location), {})[path] = backbone
+    return dict(groups)
 
 
 def load_frozen_weights(
@@ -121,6 +144,7 @@ def _convert_checkpoint(params: Mapping[str, Any], backbones: Backbones, name: s
         for prefix, backbone in backbones.items()
         if backbone.name == name
         for layer in functools.reduce(operator.getitem, prefix, params)
+        if layer != STEM_NAME
     ]
     try:
         with safetensors.safe_open(path, "numpy") as file:

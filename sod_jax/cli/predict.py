@@ -1,5 +1,6 @@
 """`sod-jax predict`"""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,22 @@ import click
 from sod_jax.cli import options
 
 
-@click.command("predict")
+class _CommandWithModalities(click.Command):
+    """Has an option `--NAME` for each modality that an imported file has registered."""
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        params = super().get_params(ctx)
+        # A registration has imported this module. Without one, `--help` does not wait for NumPy and OpenCV.
+        modalities = getattr(sys.modules.get("sod_jax.data.modalities"), "MODALITIES", {})
+        names = modalities.keys() - {"image", *(param.name for param in params)}
+        settings: dict[str, Any] = {
+            "metavar": "FILE_OR_DIR",
+            "help": "A further input, paired with the images as --depth is.",
+        }
+        return [*params, *(click.Option([f"--{name}"], **settings) for name in sorted(names))]
+
+
+@click.command("predict", cls=_CommandWithModalities)
 @click.argument("sources", metavar="IMAGE_VIDEO_OR_DIR...", nargs=-1, required=True)
 @click.option("--out", "output_directory", required=True, type=options.DIRECTORY, help="The directory to write to.")
 @click.option(
@@ -20,7 +36,7 @@ from sod_jax.cli import options
 @click.option("--hha", metavar="FILE_OR_DIR", help="Precomputed HHA images, in place of --depth.")
 @click.option(
     "--save",
-    metavar="KINDS",
+    metavar="TYPES",
     help="Any of mask,cutout,crop,overlay,depth,objects,points,attention. Default: mask; with --background, cutout.",
 )
 @click.option("--background", metavar="COLOUR|IMAGE|blur", help="Replace the transparency of cutout and crop.")

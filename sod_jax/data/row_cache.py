@@ -10,8 +10,8 @@ from sod_jax.io.storage import open_atomic_output, remove_abandoned_partial_file
 from sod_jax.runtime.parallel import ordered_map
 from sod_jax.runtime.progress import make_progress_bar
 
-# Increment this when the same stored depth gives other network inputs or targets.
-DEPTH_CACHE_VERSION = 3
+# Increment this when the same stored example gives other network inputs or targets.
+ROW_CACHE_VERSION = 3
 
 
 def load_or_compute_rows(

@@ -8,18 +8,19 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from sod_jax.data.augmentation import underexpose_image
 from sod_jax.data.depth.maps import normalize_by_percentiles
 from sod_jax.data.discovery.spec import DEFAULT_DEPTH_SETTINGS
+from sod_jax.data.modalities.image import underexpose_image
 from sod_jax.data.synthetic import make_scene, write_scenes
 from sod_jax.errors import SodError
 from sod_jax.evaluation.evaluator import open_for_scoring, score_model
 from sod_jax.evaluation.report.evaluation_report import EvaluationReport
+from sod_jax.inference.loading import load
 from sod_jax.inference.prediction import Prediction, quantize_to_uint8
-from sod_jax.inference.predictor import Predictor, load
+from sod_jax.inference.predictor import Predictor
 from sod_jax.inference.shipped import SHIPPED
 from sod_jax.io import images
-from sod_jax.io.arguments import PathLike, parse_output_directory
+from sod_jax.io.arguments import PathLike, parse_output_path
 from sod_jax.io.output_checks import OutputWriter
 from sod_jax.io.thumbnails import make_thumbnail_grid
 from sod_jax.training.config.loading import load_config
@@ -56,7 +57,7 @@ def run_demo(output_directory: PathLike, *, overwrite: bool = False) -> DemoResu
     Raises:
         SodError: If an output is rejected, or a signal stops the training.
     """
-    root = parse_output_directory(output_directory)
+    root = parse_output_path("output_directory", output_directory)
     sample_path, figure_path, workdir = root / "sample.png", root / "demo.png", root / "workdir"
     with OutputWriter([sample_path, figure_path], [], overwrite=overwrite) as writer:
         sample = None

@@ -1,13 +1,13 @@
 """`sod_jax.evaluate`"""
 
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sod_jax.data.depth.maps import DepthSettings
 from sod_jax.errors import SodError, make_unknown_name_error
-from sod_jax.evaluation import arguments
 from sod_jax.evaluation.inputs import DatasetInputs, EvaluationInputs, resolve_inputs
 from sod_jax.evaluation.metric_registry import HEADLINE_METRICS, METRIC_GROUPS, resolve_metrics
 from sod_jax.evaluation.naming import RunName
@@ -16,9 +16,9 @@ from sod_jax.evaluation.report.evaluation_report import OUTPUT_FILENAMES, Evalua
 from sod_jax.evaluation.report.examples import find_examples
 from sod_jax.evaluation.results import Result, get_output_system_name
 from sod_jax.evaluation.saved_maps import score_saved_maps
+from sod_jax.io import arguments
 from sod_jax.io.arguments import PathLike, validate_flags
 from sod_jax.io.output_checks import OutputWriter, find_own_outputs
-from sod_jax.io.storage import is_bucket_path
 
 if TYPE_CHECKING:
     from sod_jax.evaluation.model_runs import ModelRun
@@ -87,15 +87,15 @@ def evaluate(
     """
     validate_flags(overwrite=overwrite, common=common, side_outputs=side_outputs, allow_seen=allow_seen)
     validate_flags(published=published, cost=cost)
-    named_models, data = arguments.as_named_models(models), arguments.as_strings(data, "data")
-    predictions = arguments.as_strings(predictions, "predictions")
-    ground_truth = arguments.as_optional_string(ground_truth, "ground_truth")
-    against = arguments.as_optional_string(against, "against")
-    cost_file = arguments.as_optional_string(cost_file, "cost_file")
-    names, examples = arguments.as_names(names), arguments.as_strings(examples, "examples")
-    metric_names = [name.strip() for text in arguments.as_strings(metrics, "metrics") for name in text.split(",")]
+    named_models, data = _parse_named_models(models), arguments.parse_strings("data", data)
+    predictions = arguments.parse_strings("predictions", predictions)
+    ground_truth = arguments.parse_optional_string("ground_truth", ground_truth)
+    against = arguments.parse_optional_string("against", against)
+    cost_file = arguments.parse_optional_string("cost_file", cost_file)
+    names, examples = _parse_names(names), arguments.parse_strings("examples", examples)
+    metric_names = [name.strip() for text in arguments.parse_strings("metrics", metrics) for name in text.split(",")]
     metrics = resolve_metrics(metric_names)
-    output_paths = _get_output_paths(arguments.as_optional_string(output_directory, "output_directory"))
+    output_paths = _get_output_paths(arguments.parse_optional_string("output_directory", output_directory))
     depth_settings = DepthSettings.from_user_input(depth_kind, depth_scale, intrinsics)
     _validate_sources(bool(named_models), bool(predictions), bool(data), bool(ground_truth))
 
@@ -143,9 +143,8 @@ def evaluate(
 def _get_output_paths(output_directory: str | None) -> dict[str, Path]:
     if output_directory is None:
         return {}
-    if is_bucket_path(output_directory):
-        raise SodError(f"output_directory (--out) must be on a local disk, not {output_directory}.")
-    return {name: Path(output_directory).expanduser() / name for name in OUTPUT_FILENAMES}
+    root = arguments.parse_output_path("output_directory (--out)", output_directory)
+    return {name: root / name for name in OUTPUT_FILENAMES}
 
 
 def _get_process_index() -> int:
@@ -193,3 +192,23 @@ def _score_dataset(
 def _measure_costs(names: Sequence[RunName], models: Sequence[ModelRun]) -> dict[str, Cost]:
     models_by_system = {name.system_name: model for name, model in zip(names, models, strict=True)}
     return {system_name: model.measure_cost() for system_name, model in models_by_system.items()}
+
+
+def _parse_names(value: Any) -> list[str] | dict[str, str]:
+    """Returns the argument `names` as a list or a dictionary of strings."""
+    if isinstance(value, Mapping):
+        return dict(
+            zip(
+                arguments.parse_strings("names", value.keys()),
+                arguments.parse_strings("names", value.values()),
+                strict=True,
+            )
+        )
+    return arguments.parse_strings("names", value)
+
+
+def _parse_named_models(value: Any) -> list[tuple[Any, str | None]]:
+    """Returns the argument `models` as (model, name) pairs, with paths as strings and None for a derived name."""
+    models = list(value.values()) if isinstance(value, Mapping) else arguments.as_list(value)
+    names = arguments.parse_strings("models", value.keys()) if isinstance(value, Mapping) else [None] * len(models)
+    return list(zip([os.fsdecode(x) if isinstance(x, os.PathLike) else x for x in models], names, strict=True))

@@ -12,9 +12,10 @@ from jax.experimental import multihost_utils
 from sod_jax.arithmetic import ceil_div
 from sod_jax.data.dataset import Dataset, Record
 from sod_jax.data.depth.maps import DepthSettings
-from sod_jax.data.pipeline.streams import ExampleSource
+from sod_jax.data.pipeline.examples import ExampleSource
 from sod_jax.data_builders import open_dataset_for_fields
 from sod_jax.errors import SodError
+from sod_jax.evaluation import depth_error
 from sod_jax.evaluation.ground_truth import DatasetMasks
 from sod_jax.evaluation.metric_registry import DEFAULT_METRICS, get_mask_score_keys
 from sod_jax.evaluation.naming import deduplicate_labels
@@ -30,9 +31,14 @@ from sod_jax.runtime.pixel_budget import SCORING_BUDGET
 from sod_jax.runtime.progress import make_progress_bar
 
 
+def list_scored_fields(module: Network) -> tuple[str, ...]:
+    """Returns the batch fields that a metric compares an output of `module` with."""
+    return ("mask", depth_error.FIELD) if module.targets.get(depth_error.OUTPUT) == "depth" else ("mask",)
+
+
 def open_for_scoring(data: str, module: Network, settings: DepthSettings) -> Dataset:
-    """Opens `data` with the inputs of `module` and its targets: masks and, if it predicts depth, depth."""
-    target_fields = ["mask", "depth_target"] if "depth" in module.outputs else ["mask"]
+    """Opens `data` with the inputs of `module`, and with those of its scored fields that the dataset has."""
+    target_fields = list_scored_fields(module)
     dataset = open_dataset_for_fields(data, module.inputs, target_fields, depth=settings)
     if not any(map(dataset.has_field, target_fields)):
         raise SodError(f"{data} has no masks to score against. Name their directory with ::masks=DIRECTORY.")
@@ -68,8 +74,8 @@ def score_model(
         One result for each of `outputs`.
     """
     examples = range(len(dataset)) if indices is None else indices
-    scores_depth = "depth_error" in metrics and "depth" in predictor.outputs and dataset.has_field("depth_target")
-    depth_targets = dataset.get_depth_targets(predictor.preprocessing) if scores_depth else None
+    has_field = depth_error.FIELD in list_scored_fields(predictor.module) and dataset.has_field(depth_error.FIELD)
+    score_depth = depth_error.make_scorer(predictor, dataset) if has_field and depth_error.METRIC in metrics else None
 
     def score_example(prediction: tuple[int, Mapping[str, np.ndarray]]) -> dict[str, dict[str, np.ndarray]]:
         index, logits = prediction
@@ -84,16 +90,15 @@ def score_model(
             record = dataset[index]
             with SCORING_BUDGET.reserve(math.prod(record.image_shape())):
                 rows = score_logits({name: logits[name] for name in outputs}, record, metrics=metrics)
-        if depth_targets is not None:
-            depth = convert_to_probability(logits["depth"], depth_targets.shape[1:])
-            rows[outputs[0]]["depth_error"] = compute_depth_error(depth, depth_targets[index])
+        if score_depth:
+            rows[outputs[0]][depth_error.METRIC] = score_depth(index, logits)
         return rows
 
     # Hosts score shards of equal size. The last example pads them, and is dropped again after the all-gather.
     shard_size = ceil_div(len(examples), jax.process_count())
     start = jax.process_index() * shard_size
     shard = [examples[min(position, len(examples) - 1)] for position in range(start, start + shard_size)]
-    network_outputs = [*outputs, "depth"] if scores_depth else outputs
+    network_outputs = [*outputs, depth_error.OUTPUT] if score_depth else outputs
     predictions = _predict_logits(predictor, dataset, shard, network_outputs)
     rows = list(make_progress_bar(ordered_map(score_example, predictions), dataset.label, shard_size))
     values = {name: stack_rows([row[name] for row in rows]) for name in outputs}
@@ -118,18 +123,12 @@ def score_logits(
     logits: Mapping[str, np.ndarray], record: Record, *, metrics: Sequence[str] = ("s_measure", "mae")
 ) -> dict[str, dict[str, np.ndarray]]:
     """Returns, by output name, the per-image values that `metrics` need for one example's `logits`."""
-    scorer, keys = MaskScorer(record.mask() > MASK_THRESHOLD), get_mask_score_keys(metrics)
+    scorer, keys = MaskScorer(record.read("mask") > MASK_THRESHOLD), get_mask_score_keys(metrics)
     image_shape = record.image_shape()
     return {
         name: scorer.score(images.resize(_render_map(logit, image_shape), scorer.mask.shape), keys)
         for name, logit in logits.items()
     }
-
-
-def compute_depth_error(predicted: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Returns the mean absolute difference over the finite pixels of `target`, as in the training loss."""
-    errors = np.abs(predicted - target.astype(np.float32))
-    return np.float32(np.nansum(errors) / max(np.isfinite(errors).sum(), 1))
 
 
 def _render_map(logit: np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:
@@ -140,7 +139,7 @@ def _predict_logits(
     predictor: Predictor, dataset: Dataset, indices: Iterable[int], outputs: Sequence[str]
 ) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
     source = ExampleSource([dataset], predictor.module.inputs, predictor.preprocessing)
-    return predictor.run(ordered_map(lambda index: (index, source.load(index)), indices), outputs)
+    return predictor.runner.run(ordered_map(lambda index: (index, source.load(index)), indices), outputs)
 
 
 def _predict_example_images(
@@ -148,5 +147,5 @@ def _predict_example_images(
 ) -> dict[str, np.ndarray]:
     [(index, logits)] = _predict_logits(predictor, dataset, [indices[position]], outputs)
     record = dataset[index]
-    image = record.image()
-    return {"image": image, "mask": record.mask(), "prediction": _render_map(logits[name], image.shape)}
+    image = record.read("image")
+    return {"image": image, "mask": record.read("mask"), "prediction": _render_map(logits[name], image.shape)}

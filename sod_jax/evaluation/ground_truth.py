@@ -119,13 +119,13 @@ class DatasetMasks:
         return math.prod(self.dataset[index].image_shape())
 
     def read_mask(self, index: int) -> np.ndarray:
-        return self.dataset[index].mask() > masks.MASK_THRESHOLD
+        return self.dataset[index].read("mask") > masks.MASK_THRESHOLD
 
     def read_image(self, index: int) -> np.ndarray:
-        return self.dataset[index].image()
+        return self.dataset[index].read("image")
 
     def read_depth(self, index: int) -> np.ndarray | None:
-        return self.dataset[index].depth().to_relative_depth() if "depth" in self.dataset.roles else None
+        return self.dataset[index].read("depth").to_relative_depth() if "depth" in self.dataset.roles else None
 
     def report_empty_masks(self, empty_indices: Sequence[int], mask_count: int) -> None:
         """Does nothing: opening the dataset has reported them."""

@@ -7,20 +7,20 @@ from sod_jax.data.dataset import Dataset
 from sod_jax.data.depth.maps import DepthSettings
 from sod_jax.data.discovery.spec import DataSpec
 from sod_jax.data.discovery.splits import validate_no_overlap
-from sod_jax.data.preprocess import resolve_depth_settings
+from sod_jax.data.modalities.depth import resolve_settings
 from sod_jax.data_builders import open_dataset_for_fields
 from sod_jax.errors import SodError
-from sod_jax.evaluation.evaluator import open_for_scoring, score_model
+from sod_jax.evaluation.evaluator import list_scored_fields, open_for_scoring, score_model
 from sod_jax.evaluation.naming import Parts, Provenance, RunSource
 from sod_jax.evaluation.provenance import read_provenance
 from sod_jax.evaluation.report.costs import Cost
 from sod_jax.evaluation.results import Result
 from sod_jax.inference.cost import count_flops, count_parameters
+from sod_jax.inference.loading import load
 from sod_jax.inference.model_file import FILE_NAME
-from sod_jax.inference.predictor import Predictor, load
+from sod_jax.inference.predictor import Predictor
 from sod_jax.io import files
 from sod_jax.io.storage import as_path, resolve_path
-from sod_jax.models.base import Network
 
 
 class ModelRun(NamedTuple):
@@ -58,7 +58,7 @@ def load_model_runs(
             predictor, (directory, parts) = load(model, dtype=dtype, size=size), _locate_model(model)
         else:
             raise SodError(f"Each item of models must be a path, a shipped model or a loaded model, not {model!r}.")
-        outputs = ["saliency", *(_list_side_outputs(predictor.module) if side_outputs else ())]
+        outputs = ["saliency", *(predictor.module.side_outputs if side_outputs else ())]
         # Reading the provenance traces the network, which a single model does not need.
         provenance = read_provenance(predictor.model, predictor.module, directory) if named_models[1:] else Provenance()
         parts = (name,) if name else parts
@@ -81,8 +81,8 @@ def open_for_models(data: str, predictors: Sequence[Predictor], settings: DepthS
     cache: dict[tuple[object, ...], Dataset] = {}
     datasets = []
     for predictor in predictors:
-        module, model_settings = predictor.module, resolve_depth_settings(predictor.preprocessing.depth, settings)
-        key = (tuple(module.inputs), "depth" in module.outputs, model_settings)
+        module, model_settings = predictor.module, resolve_settings(settings, predictor.preprocessing.encodings)
+        key = (tuple(module.inputs), list_scored_fields(module), model_settings)
         if key not in cache:
             cache[key] = open_for_scoring(data, module, model_settings)
         datasets.append(cache[key])
@@ -98,11 +98,6 @@ def list_data_files(data: str) -> list[files.File]:
     """Returns the files of `data`, or none if it names a prepared dataset."""
     location = DataSpec.parse(data).location
     return files.list_files(location, recursive=True) if as_path(location).exists() else []
-
-
-def _list_side_outputs(module: Network) -> list[str]:
-    """Returns the outputs of `module` that are supervised by the mask, other than its prediction."""
-    return [name for name in module.outputs if name not in ("saliency", "depth") and not name.startswith("unmixed")]
 
 
 def _locate_model(model: str) -> tuple[Any, Parts]:

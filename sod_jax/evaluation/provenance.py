@@ -14,7 +14,6 @@ from sod_jax.models.base import Network, make_abstract_inputs
 
 # The keys of config.json that are not compared. It records the datasets by content too, under other keys.
 IGNORED_KEYS = frozenset({"seed", "format", "log_every", "checkpoint_every", "profile_steps"})
-DATASET_PATH_KEYS = frozenset({"rgb", "rgbd", "val", "test"})
 
 
 def read_provenance(model: SavedModel, module: Network, workdir: Any = None) -> Provenance:
@@ -59,5 +58,5 @@ def _read_workdir_config(workdir: Any) -> dict[str, Any]:
 
 
 def _select_compared_keys(config: dict[str, Any]) -> dict[str, Any]:
-    data = {key: value for key, value in config.get("data", {}).items() if key not in DATASET_PATH_KEYS}
+    data = {key: value for key, value in config.get("data", {}).items() if not isinstance(value, list)}  # No paths.
     return {key: value for key, value in config.items() if key not in IGNORED_KEYS} | {"data": data}

@@ -1,30 +1,30 @@
 """Writing a model as one file for use elsewhere."""
 
-import dataclasses
 import functools
 import importlib.util
 import json
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from sod_jax.data.modalities import MODALITIES
+from sod_jax.data.preprocess import InputFormat, Preprocessing
 from sod_jax.errors import SodError, format_list, make_unknown_name_error
 from sod_jax.exporting.verification import Arrays, verify_export
 from sod_jax.inference import model_file
 from sod_jax.inference.forward import forward
 from sod_jax.inference.model_file import SavedModel
-from sod_jax.inference.predictor import get_main_outputs
+from sod_jax.io.arguments import parse_output_path
 from sod_jax.io.files import File
 from sod_jax.io.output_checks import OutputWriter
-from sod_jax.io.storage import is_bucket_path
+from sod_jax.models.base import get_main_outputs
 from sod_jax.models.contract import wrap_user_errors
 from sod_jax.nn import resize
 
-ONNX_OUTPUT_NAMES = {"depth": "predicted_depth"}  # Inputs and outputs share one namespace, and "depth" is an input.
 MAX_FLOAT32_CHECK_BYTES = 2_000_000_000  # An ONNX file is limited to 2 GiB.
 
 
@@ -32,7 +32,7 @@ def make_standalone_function(model: SavedModel) -> Callable[..., dict[str, jax.A
     """Returns the float32 network with its weights as constants.
 
     It takes a uint8 [B, size, size, 3] array for each of the network's inputs, and returns probabilities
-    [B, size, size] by name: "saliency", and "depth" if the model predicts it.
+    [B, size, size] by name: "saliency", and each output whose target is not the mask.
     """
     network, size = model.module(jnp.float32), model.preprocessing.size
     outputs, variables = get_main_outputs(network), model.merge_adapters()
@@ -72,15 +72,28 @@ def serialize_onnx(model: SavedModel, *, int8: bool = False, outputs: Sequence[s
     from sod_jax.exporting.onnx.conversion import convert_function
 
     predict, outputs = make_standalone_function(model), outputs or get_main_outputs(model.module())
-    preprocessing = dataclasses.asdict(model.preprocessing) | {"channels": "RGB", "resize": "bilinear"}
     with wrap_user_errors(f"The network '{model.network}'", "to convert to ONNX"):
         return convert_function(
             lambda *inputs: list(map(predict(*inputs).__getitem__, outputs)),
             _make_input_types(model),
-            [ONNX_OUTPUT_NAMES.get(name, name) for name in outputs],
-            metadata={"network": model.network, "preprocessing": json.dumps(preprocessing)},
+            # Inputs and outputs share one namespace.
+            [f"predicted_{name}" if name in MODALITIES else name for name in outputs],
+            metadata={
+                "network": model.network,
+                "preprocessing": json.dumps(_describe_preprocessing(model.preprocessing)),
+            },
             int8=int8,
         ).SerializeToString()
+
+
+def _describe_preprocessing(preprocessing: Preprocessing) -> dict[str, Any]:
+    """Returns the size, and each other modality's encoding, or None if the model does not take it, and means."""
+    description: dict[str, Any] = {"size": preprocessing.size, "channels": "RGB", "resize": "bilinear"}
+    formats = {item.modality: item for item in preprocessing.formats}
+    for name in sorted(MODALITIES.keys() - {"image"}):
+        mean = formats.get(name, InputFormat.create(name)).mean
+        description |= {name: preprocessing.encodings.get(name), f"{name}_mean": mean}
+    return description
 
 
 def _export_stablehlo(model: SavedModel) -> bytes:
@@ -144,9 +157,7 @@ def export(
         SodError: The model cannot be loaded, the suffix is that of another format, the file may not be replaced, the
             network cannot be converted, or its export differs from `predict`. No file is written then.
     """
-    if not isinstance(output_path, str | os.PathLike) or is_bucket_path(output_path):
-        raise SodError(f"output_path={output_path!r} must be a local path.")
-    path = Path(output_path).expanduser()
+    path = parse_output_path("output_path", output_path)
     if format is not None and format not in list(FORMATS):
         raise make_unknown_name_error("format", str(format), FORMATS)
     candidates = [FORMATS[format]] if format else list(FORMATS.values())

@@ -14,11 +14,11 @@ import safetensors
 import safetensors.numpy
 from flax import traverse_util
 
-from sod_jax.backbones import BACKBONES
+from sod_jax.backbones import BACKBONES, BUILT_IN_BACKBONES
 from sod_jax.backbones.discovery import find_backbones
 from sod_jax.backbones.partition import merge_params
-from sod_jax.backbones.registry import BUILT_IN_BACKBONES
-from sod_jax.data.preprocess import Preprocessing
+from sod_jax.data.modalities.base import IMAGENET_STD
+from sod_jax.data.preprocess import InputFormat, Preprocessing
 from sod_jax.errors import SodError
 from sod_jax.inference import compact as compact_form
 from sod_jax.inference.local_paths import omit_path_arguments, redact_config
@@ -30,7 +30,7 @@ from sod_jax.models.registry import IMPORT_HINT, get_network_spec, make_network
 from sod_jax.nn import merge_lora_params
 from sod_jax.runtime.host_memory import copy_aligned
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "model.safetensors"
 METADATA_KEY = "sod_jax"
 CONFIG_FILENAME = "config.json"  # A workdir's config, beside its model file.
@@ -49,7 +49,7 @@ class SavedModel:
         test_sets: The datasets that `evaluate` scores it on by default. A file omits those that are paths.
         training_image_digests: Digests of the training images' pixels, so that `evaluate` can reject those images.
         collections: Its other Flax variables, such as "batch_stats".
-        config: The nested config of its training run, without paths or step counts. Empty in files of 0.3.0.
+        config: The nested config of its training run, without paths or intervals. Empty in files of 0.3.0.
     """
 
     network: str
@@ -102,7 +102,10 @@ def serialize_model(model: SavedModel, *, compact: bool = False) -> bytes:
         "format": FORMAT,
         "network": model.network,
         "fields": omit_path_arguments(model.network, model.module_kwargs, model.preprocessing.size),
-        "preprocessing": dataclasses.asdict(model.preprocessing),
+        "preprocessing": {
+            "size": model.preprocessing.size,
+            "inputs": [x._asdict() for x in model.preprocessing.formats],
+        },
         "step": model.step,
         "test_sets": [data for data in model.test_sets if not {"/", "\\"} & set(data)],
         "compact": compact,
@@ -202,10 +205,19 @@ def _parse_header(header: Mapping[str, Any]) -> SavedModel:
     is_built_in = get_network_spec(header["network"]).inputs is None
     if is_built_in and (backbone := header["fields"].get("backbone")) and backbone not in BACKBONES:
         raise SodError(f"The backbone '{backbone}' is not registered. {IMPORT_HINT}")
-    settings = header["preprocessing"]
-    preprocessing = Preprocessing(settings["size"], settings["depth"], tuple(settings["depth_mean"]))
+    preprocessing = _parse_preprocessing(header["preprocessing"], header["format"])
     step, test_sets, config = header["step"], header["test_sets"], header.get("config", {})
     return SavedModel(header["network"], header["fields"], {}, preprocessing, step, test_sets, config=config)
+
+
+def _parse_preprocessing(settings: Mapping[str, Any], file_format: int) -> Preprocessing:
+    if file_format == 1:  # It has the image and perhaps depth, both with ImageNet's deviations.
+        depth = InputFormat("depth", settings["depth"], tuple(settings["depth_mean"]), IMAGENET_STD)
+        return Preprocessing(settings["size"], (InputFormat.create("image"), *([depth] if depth.encoding else [])))
+    formats = [InputFormat(x["modality"], x["encoding"], tuple(x["mean"]), tuple(x["std"])) for x in settings["inputs"]]
+    for item in formats:
+        InputFormat.create(item.modality, item.encoding)  # Rejects an encoding that the modality no longer has.
+    return Preprocessing(settings["size"], tuple(formats))
 
 
 def _flatten_variables(variables: Variables) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image
 
 from sod_jax.data.depth.loading import read_depth
 from sod_jax.data.depth.maps import Depth, DepthSettings
-from sod_jax.errors import SodError
+from sod_jax.errors import SodError, reject_unused_arguments
 from sod_jax.inference.postprocessing import geometry
 from sod_jax.inference.postprocessing.backgrounds import BackgroundSource, read_background, replace_background
 from sod_jax.inference.postprocessing.matting import compute_cutout, compute_sigmoid
@@ -30,17 +31,9 @@ def quantize_to_uint8(probability: np.ndarray) -> np.ndarray:
     return (probability * 255 + 0.5).astype(np.uint8)
 
 
-def read_geometry_depth(source: images.Source, settings: DepthSettings, image_shape: tuple[int, ...]) -> Depth:
+def read_geometry_depth(source: images.Source, settings: DepthSettings) -> Depth:
     """Reads depth that the network does not use. Relative depth needs no polarity, as it gives no distances."""
-    depth = read_depth(source, settings.allow_unknown_polarity())
-    depth.validate_for_image(image_shape)
-    return depth
-
-
-def reject_unused_arguments(reason: str, **arguments: object) -> None:
-    """Raises `SodError` if any of `arguments` is not None."""
-    if names := [name for name, value in arguments.items() if value is not None]:
-        raise SodError(f"{reason}, so it cannot use {' or '.join(names)}.")
+    return read_depth(source, settings.allow_unknown_polarity())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,14 +44,14 @@ class PredictionInputs:
         image: The image. A `File` is decoded again on demand, so that queued predictions hold no pixels.
         shape: Its height and width.
         dpi: Its print resolution, if it states one.
-        depth: Its depth map, if one was given.
+        values: What was read for each other modality, by its name.
         denoised: For a video frame, its pixels averaged over time where nothing moves.
     """
 
     image: images.SourceImage | File
     shape: tuple[int, ...]
     dpi: tuple[float, float] | None = None
-    depth: Depth | None = None
+    values: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     denoised: np.ndarray | None = None
 
 
@@ -85,12 +78,16 @@ class Prediction:
     @functools.cached_property
     def saliency(self) -> np.ndarray:
         """The network's probability, as float32 [H, W] in 0..1."""
-        return convert_to_probability(self.logits["saliency"], self.shape)
+        return self.get_map("saliency")
 
     @functools.cached_property
     def depth(self) -> np.ndarray | None:
         """Predicted relative depth as float32 [H, W] in 0..1, with near = 1. None if the model predicts no depth."""
-        return convert_to_probability(self.logits["depth"], self.shape) if "depth" in self.logits else None
+        return self.get_map("depth") if "depth" in self.logits else None
+
+    def get_map(self, name: str) -> np.ndarray:
+        """Returns the sigmoid of one of `logits`, as float32 [H, W]."""
+        return convert_to_probability(self.logits[name], self.shape)
 
     def mask(self) -> Image.Image:
         """Returns `saliency` as an 8-bit grey image."""
@@ -204,7 +201,12 @@ class Prediction:
     def _resolve_depth(
         self, source: images.Source | None, kind: str | None, scale: float | None, intrinsics: Sequence[float] | None
     ) -> Depth | None:
-        if source is not None:
-            return read_geometry_depth(source, DepthSettings.from_user_input(kind, scale, intrinsics), self.shape)
-        reject_unused_arguments("This call has no depth", depth_kind=kind, depth_scale=scale, intrinsics=intrinsics)
-        return self._inputs.depth
+        if source is None:
+            reject_unused_arguments("This call has no depth", depth_kind=kind, depth_scale=scale, intrinsics=intrinsics)
+            depth = self._inputs.values.get("depth")
+        else:
+            depth = read_geometry_depth(source, DepthSettings.from_user_input(kind, scale, intrinsics))
+        if not isinstance(depth, Depth):  # There is none, or only an HHA image.
+            return None
+        depth.validate_for_image(self.shape)
+        return depth

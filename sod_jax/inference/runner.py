@@ -24,29 +24,20 @@ type Inputs = dict[str, np.ndarray]  # One example's uint8 [size, size, 3] array
 
 
 class BatchRunner:
-    """A model on the local devices.
+    """A model's network on the local devices.
 
     Attributes:
-        model: The stored model.
-        module: The network. With `variables`, it can be a differentiable part of another program.
-        params: Its float32 parameters, with any low-rank adapters merged into their kernels.
-        variables: `params` and any other collections, such as batch statistics, for `module.apply`.
-        preprocessing: How its inputs are made.
+        module: The network.
+        variables: Its variables, with any low-rank adapters merged into their kernels.
         batch_size: The number of images in a batch, over all local devices.
     """
 
     def __init__(self, model: SavedModel, *, dtype: str = "auto", batch_size: int | None = None) -> None:
-        self.model, self.variables, self.preprocessing = model, model.merge_adapters(), model.preprocessing
-        self.params = self.variables["params"]
+        self.variables, self.preprocessing = model.merge_adapters(), model.preprocessing
         self.module = model.module(resolve_dtype(dtype))
         self._mesh = jax.sharding.Mesh(np.array(jax.local_devices()), "batch")
         self._cached_variables: Variables | None = None
         self.batch_size = self._mesh.size * (batch_size or (4 if jax.default_backend() == "cpu" else 16))
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        """The names of the maps that the model predicts."""
-        return self.module.outputs
 
     @functools.cached_property
     def attention_outputs(self) -> tuple[str, ...]:
@@ -86,7 +77,9 @@ class BatchRunner:
             yield from _split_batch(tags, logits)
 
     def _put_variables_on_devices(self) -> Variables:
-        params = jax.tree.map(lambda x: np.asarray(x, self.module.dtype if x.ndim > 1 else None), self.params)
+        params = jax.tree.map(
+            lambda x: np.asarray(x, self.module.dtype if x.ndim > 1 else None), self.variables["params"]
+        )
         return jax.device_put(self.variables | {"params": params}, jax.NamedSharding(self._mesh, jax.P()))
 
     def _get_cached_variables(self, forward: jax.stages.Wrapped, batch: Inputs) -> Variables:

@@ -1,14 +1,17 @@
 """The interface between a network and the code that trains, runs, scores and exports it."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict
 from jax.interpreters import partial_eval
 
 from sod_jax.errors import SodError
+from sod_jax.nn import Layer
+from sod_jax.targets import MASK, get_default_target
 
 type Variables = dict[str, Any]  # Flax variable collections: "params" and, for some networks, others.
 
@@ -33,11 +36,22 @@ class Network(Hashable, Protocol):
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """The batch fields that are its arguments: "image", optionally followed by "depth"."""
+        """The batch fields that are its arguments: "image", followed by any other modalities."""
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        """The keys of `NetworkOutput.maps()`. "saliency" is the prediction, and "depth" is relative depth."""
+        """The keys of `NetworkOutput.maps()`. "saliency" is the prediction."""
+
+    @property
+    def targets(self) -> Mapping[str, str]:
+        """The name of each output's target."""
+
+    def get_target(self, output_name: str) -> str | None:
+        """Returns the name of an output's target, also if only training computes that output."""
+
+    @property
+    def side_outputs(self) -> tuple[str, ...]:
+        """The outputs besides "saliency" that `evaluate --side-outputs` scores against the mask."""
 
     @property
     def dtype(self) -> Any:
@@ -48,6 +62,72 @@ class Network(Hashable, Protocol):
 
     def apply(self, variables: Variables, /, *inputs: Any, **options: Any) -> Any:
         """Returns a `NetworkOutput` for normalised [B, H, W, 3] inputs, with the options of Linen's `apply`."""
+
+    def apply_in_training(self, variables: Variables, inputs: Sequence[Any], mode: TrainingMode) -> Any:
+        """Returns a `NetworkOutput` in training mode, and the updated collections."""
+
+
+class TrainingMode(NamedTuple):
+    """The options of a forward pass in training.
+
+    Attributes:
+        step: The number of completed steps.
+        rng: The key for dropout and other random layers.
+        mutable: The collections that may change, as in Linen.
+        axis_name: The mapped axis over which BatchNorm layers pool their statistics.
+    """
+
+    step: jax.Array
+    rng: jax.Array
+    mutable: Any
+    axis_name: str | None = None
+
+
+def apply_linen_in_training(
+    module: nn.Module, variables: Variables, inputs: Sequence[Any], mode: TrainingMode, **keywords: Any
+) -> tuple[Any, Variables]:
+    """Applies any Linen module with every RNG stream, and with BatchNorm's statistics pooled over the devices."""
+
+    def configure_module(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        if isinstance(context.module, nn.BatchNorm):
+            object.__setattr__(context.module, "axis_name", mode.axis_name)
+        # Linen draws from the "params" stream for any other stream that it is not given, so every stream exists.
+        object.__setattr__(context.module, "has_rng", lambda _name: True)
+        return call(*args, **kwargs)
+
+    with nn.intercept_methods(configure_module):
+        result, updated = module.apply(variables, *inputs, **keywords, rngs={"params": mode.rng}, mutable=mode.mutable)
+    return result, dict(updated)
+
+
+class NetworkModule(Layer):
+    """The base class of the built-in networks. With `inputs` and `outputs`, a subclass is a `Network`."""
+
+    @property
+    def targets(self) -> dict[str, str]:
+        return {name: get_default_target(name) for name in self.outputs}
+
+    @nn.nowrap
+    def get_target(self, output_name: str) -> str:
+        return get_default_target(output_name)
+
+    @property
+    def side_outputs(self) -> tuple[str, ...]:
+        return list_mask_outputs(self.targets)
+
+    @nn.nowrap
+    def apply_in_training(self, variables: Variables, inputs: Sequence[Any], mode: TrainingMode) -> Any:
+        return apply_linen_in_training(self, variables, inputs, mode)
+
+
+def list_mask_outputs(targets: Mapping[str, str]) -> tuple[str, ...]:
+    """Returns the outputs besides "saliency" whose target is the mask."""
+    return tuple(name for name, target in targets.items() if target == MASK and name != "saliency")
+
+
+def get_main_outputs(network: Network) -> list[str]:
+    """Returns the outputs that a prediction and an export have: "saliency", and those whose target is not the mask."""
+    return ["saliency", *(name for name, target in network.targets.items() if target != MASK)]
 
 
 def make_abstract_inputs(network: Network, size: int, batch_size: int = 1) -> list[jax.ShapeDtypeStruct]:

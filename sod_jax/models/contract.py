@@ -15,7 +15,7 @@ from flax.traverse_util import flatten_dict
 from jax.interpreters import partial_eval
 
 from sod_jax.errors import SodError, format_list
-from sod_jax.models.base import Network, Variables, init_variables, make_abstract_inputs
+from sod_jax.models.base import Network, TrainingMode, Variables, init_variables, make_abstract_inputs
 from sod_jax.nn import KERNEL_CACHE
 
 CHECK_BATCH_SIZE = 2
@@ -48,8 +48,10 @@ def validate_network(network: Network, class_name: str, size: int) -> None:
 
     with wrap_user_errors(subject, "in training (train=True)"):
         mutable = nn.DenyList(["params", "intermediates", KERNEL_CACHE])
-        train = functools.partial(network.apply, train=True, rng=jax.random.key(0), mutable=mutable)
-        training_paths, collections = _trace_dependencies(train, variables, inputs)
+        mode = TrainingMode(jax.numpy.int32(0), jax.random.key(0), mutable)
+        training_paths, collections = _trace_dependencies(
+            lambda variables, *inputs: network.apply_in_training(variables, inputs, mode), variables, inputs
+        )
     for name, updated in collections.items():
         if jax.tree.map(jax.numpy.shape, updated) != jax.tree.map(jax.numpy.shape, variables.get(name, {})):
             raise SodError(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from sod_jax.backbones import Pyramid, make_backbone
 from sod_jax.errors import make_unknown_name_error
+from sod_jax.models.base import NetworkModule
 from sod_jax.nn import FAM, CAFuse, Layer, NonLocalAttention, pixel_shuffle, resize
 
 DEPTH_MODES = ("predicted", "input", "none")
@@ -77,7 +78,7 @@ class DepthFusion(Layer):
         return f, sides
 
 
-class LeanNet(Layer):
+class LeanNet(NetworkModule):
     """Saliency from normalised RGB images [B, H, W, 3].
 
     Attributes:

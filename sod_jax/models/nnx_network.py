@@ -1,13 +1,14 @@
 """Adapts an NNX module to the `Network` protocol. Its state is split into Linen-style collections."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 from flax import nnx, traverse_util
 from flax.core.scope import in_filter
 
-from sod_jax.models.base import Variables
-from sod_jax.models.user_network import CallOptions, UserNetwork, get_parameters
+from sod_jax.models.base import TrainingMode, Variables
+from sod_jax.models.user_network import UserNetwork, get_parameters
 
 FILTERS: dict[str, Any] = {
     "params": nnx.Param,
@@ -22,20 +23,29 @@ class NNXNetwork(UserNetwork):
     def _init(self, key: jax.Array, inputs: list[jax.Array], keywords: dict[str, Any]) -> Variables:
         return _get_variables(self._construct(key, inputs, keywords))
 
-    def _apply(self, variables: Variables, inputs: tuple[Any, ...], options: CallOptions) -> tuple[Any, Variables]:
-        keywords, train, rng, axis_name, mutable = options
-        module = self._construct(jax.random.key(0) if rng is None else rng, inputs, keywords)
+    def _apply(self, variables: Variables, inputs: Sequence[Any], keywords: dict[str, Any], mutable: Any) -> Any:
+        module = self._restore(variables, jax.random.key(0), inputs, keywords)
+        module.eval()
+        return module(*inputs, **keywords), {}
+
+    def _apply_in_training(
+        self, variables: Variables, inputs: Sequence[Any], keywords: dict[str, Any], mode: TrainingMode
+    ) -> Any:
+        module = self._restore(variables, mode.rng, inputs, keywords)
+        module.train()
+        for _, node in nnx.iter_graph(module):
+            if isinstance(node, nnx.BatchNorm):
+                node.axis_name = mode.axis_name
+        result = module(*inputs, **keywords)
+        return result, {name: x for name, x in _get_variables(module).items() if in_filter(mode.mutable, name)}
+
+    def _restore(self, variables: Variables, key: jax.Array, inputs: Any, keywords: dict[str, Any]) -> Any:
+        module = self._construct(key, inputs, keywords)
         for collection, state_filter in FILTERS.items():
             values = traverse_util.flatten_dict(variables.get(collection, {}))
             paths = nnx.to_flat_state(nnx.state(module, state_filter)).paths
             nnx.update(module, traverse_util.unflatten_dict({path: values[tuple(map(str, path))] for path in paths}))
-        module.train() if train else module.eval()
-        for _, node in nnx.iter_graph(module):
-            if isinstance(node, nnx.BatchNorm):
-                node.axis_name = axis_name
-        result = module(*inputs, **keywords)
-        updated = _get_variables(module) if train else {}
-        return result, {name: values for name, values in updated.items() if in_filter(mutable, name)}
+        return module
 
     def _construct(self, key: jax.Array, inputs: Any, keywords: dict[str, Any]) -> Any:
         rngs = {"rngs": nnx.Rngs(key)} if "rngs" in get_parameters(self.module_class) else {}

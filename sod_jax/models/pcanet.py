@@ -6,7 +6,8 @@ import flax.linen as nn
 import jax
 
 from sod_jax.backbones import make_backbone
-from sod_jax.nn import BPDC, CAFuse, Layer, resize, scale_channels
+from sod_jax.models.base import NetworkModule
+from sod_jax.nn import BPDC, CAFuse, resize, scale_channels
 from sod_jax.nn.activations import relu
 
 LEVELS = (6, 5, 4, 3, 2)
@@ -36,7 +37,7 @@ class PCANetOutput(NamedTuple):
         return {"saliency": self.saliency, **sides, **unmixed}
 
 
-class PCANet(Layer):
+class PCANet(NetworkModule):
     """The network of Fig. 2, on normalised RGB and HHA images [B, H, W, 3].
 
     Attributes:
@@ -53,6 +54,7 @@ class PCANet(Layer):
 
     inputs: ClassVar[tuple[str, ...]] = ("image", "depth")
     outputs: ClassVar[tuple[str, ...]] = ("saliency", *(f"{k}{m}" for k in ("side", "unmixed") for m in sorted(LEVELS)))
+    side_outputs: ClassVar[tuple[str, ...]] = tuple(f"side{m}" for m in sorted(LEVELS))
 
     @nn.compact
     def __call__(self, rgb: jax.Array, hha: jax.Array) -> PCANetOutput:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from sod_jax.backbones import LevelOutput, Pyramid, make_backbone
+from sod_jax.models.base import NetworkModule
 from sod_jax.nn import FAM, Layer, NonLocalAttention, PredictionGuidedAttention, resize, scale_channels
 
 
@@ -52,7 +53,7 @@ class Decoder(Layer):
         return u
 
 
-class SynergyNet(Layer):
+class SynergyNet(NetworkModule):
     """The prediction module of Fig. 1, on normalised RGB images [B, H, W, 3].
 
     Attributes:

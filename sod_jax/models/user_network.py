@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -11,16 +11,25 @@ import jax
 import jax.numpy as jnp
 
 from sod_jax.errors import SodError
-from sod_jax.models.base import Variables, init_variables, make_abstract_inputs
+from sod_jax.models.base import (
+    TrainingMode,
+    Variables,
+    apply_linen_in_training,
+    init_variables,
+    list_mask_outputs,
+    make_abstract_inputs,
+)
+from sod_jax.targets import MASK, get_default_target
 
 STEP_COLLECTION = "training_step"  # Holds the last step's number for a module that takes `step`.
 SUPPLIED_ARGUMENTS = frozenset({"self", "parent", "name", "dtype", "param_dtype", "rngs"})
 
 
 class NamedLogits(NamedTuple):
-    """The `NetworkOutput` of a user's module."""
+    """The `NetworkOutput` of a user's module. `extras` are the outputs without a target, unchanged."""
 
     logits: dict[str, jax.Array]
+    extras: dict[str, Any]
 
     @property
     def saliency(self) -> jax.Array:
@@ -28,16 +37,6 @@ class NamedLogits(NamedTuple):
 
     def maps(self) -> dict[str, jax.Array]:
         return self.logits
-
-
-class CallOptions(NamedTuple):
-    """The options of `UserNetwork.apply`. `keywords` are those of "train" and "step" that the module takes."""
-
-    keywords: dict[str, Any]
-    train: bool
-    rng: jax.Array | None
-    axis_name: str | None
-    mutable: Any
 
 
 def get_parameters(module: type) -> dict[str, inspect.Parameter]:
@@ -85,6 +84,7 @@ class UserNetwork:
     module_class: type
     kwargs: tuple[tuple[str, Any], ...]
     inputs: tuple[str, ...]
+    declared_targets: tuple[tuple[str, str | None], ...]
     size: int
     requested_dtype: Any = None
 
@@ -99,47 +99,44 @@ class UserNetwork:
         names = jax.eval_shape(self.apply, variables, *make_abstract_inputs(self, self.size)).maps()
         return ("saliency", *(name for name in names if name != "saliency"))
 
+    @property
+    def targets(self) -> dict[str, str]:
+        return {name: self.get_target(name) or MASK for name in self.outputs}
+
+    @property
+    def side_outputs(self) -> tuple[str, ...]:
+        return list_mask_outputs(self.targets)
+
+    def get_target(self, output_name: str) -> str | None:
+        return dict(self.declared_targets).get(output_name, get_default_target(output_name))
+
     def init(self, rngs: jax.Array, /, *inputs: jax.Array) -> Variables:
         variables = self._init(rngs, list(inputs), self._select_keywords(train=True, step=jnp.int32(0)))
         return variables | ({STEP_COLLECTION: {"step": jnp.int32(0)}} if self._select_keywords(step=0) else {})
 
-    def apply(
-        self,
-        variables: Variables,
-        /,
-        *inputs: Any,
-        train: bool = False,
-        step: jax.Array | None = None,
-        rng: jax.Array | None = None,
-        axis_name: str | None = None,
-        mutable: Any = False,
-    ) -> Any:
-        """Returns `NamedLogits` and, unless `mutable` is False, the updated collections.
-
-        Args:
-            variables: The parameters and any other collections.
-            *inputs: The normalised inputs.
-            train: Whether BatchNorm and Dropout are in training mode.
-            step: The number of completed steps. By default that of the last training step.
-            rng: The key for dropout and other random layers.
-            axis_name: The mapped axis over which BatchNorm layers pool their statistics.
-            mutable: The collections that may change, as in Linen.
-        """
-        variables = dict(variables)
-        stored_step = variables.pop(STEP_COLLECTION, {}).get("step")
-        keywords = self._select_keywords(train=train, step=stored_step if step is None else step)
-        result, collections = self._apply(
-            variables, inputs, CallOptions(keywords, train, rng, axis_name, mutable or [])
-        )
+    def apply(self, variables: Variables, /, *inputs: Any, mutable: Any = False) -> Any:
+        """Returns `NamedLogits` in inference mode and, unless `mutable` is False, those collections."""
+        keywords = self._select_keywords(train=False, step=variables.get(STEP_COLLECTION, {}).get("step"))
+        result, collections = self._apply(_omit_step(variables), inputs, keywords, mutable or [])
         output = self._convert_result(result, inputs[0].shape[0])
-        if train and "step" in keywords:
-            collections[STEP_COLLECTION] = {"step": keywords["step"]}
         return output if mutable is False else (output, collections)
+
+    def apply_in_training(self, variables: Variables, inputs: Sequence[Any], mode: TrainingMode) -> Any:
+        keywords = self._select_keywords(train=True, step=mode.step)
+        result, collections = self._apply_in_training(_omit_step(variables), inputs, keywords, mode)
+        if "step" in keywords:
+            collections[STEP_COLLECTION] = {"step": mode.step}
+        return self._convert_result(result, inputs[0].shape[0]), collections
 
     def _init(self, key: jax.Array, inputs: list[jax.Array], keywords: dict[str, Any]) -> Variables:
         raise NotImplementedError
 
-    def _apply(self, variables: Variables, inputs: tuple[Any, ...], options: CallOptions) -> tuple[Any, Variables]:
+    def _apply(self, variables: Variables, inputs: Sequence[Any], keywords: dict[str, Any], mutable: Any) -> Any:
+        raise NotImplementedError
+
+    def _apply_in_training(
+        self, variables: Variables, inputs: Sequence[Any], keywords: dict[str, Any], mode: TrainingMode
+    ) -> Any:
         raise NotImplementedError
 
     @property
@@ -155,6 +152,7 @@ class UserNetwork:
         logits = dict(result) if isinstance(result, Mapping) else {"saliency": result}
         if "saliency" not in logits or not all(isinstance(name, str) for name in logits):
             raise SodError(f"{class_name} returns the keys {list(logits)}. They must be strings, one 'saliency'.")
+        extras = {name: logits.pop(name) for name in list(logits) if self.get_target(name) is None}
         for name, value in logits.items():
             if not isinstance(value, jax.Array):
                 raise SodError(
@@ -165,28 +163,24 @@ class UserNetwork:
             if not is_map or not jnp.issubdtype(value.dtype, jnp.floating):
                 raise SodError(
                     f"The output '{name}' of {class_name} is {value.dtype}{list(value.shape)} for a batch of "
-                    f"{batch_size}. It must be float logits [B, h, w, 1]."
+                    f"{batch_size}. It must be float logits [B, h, w, 1], or have the target None."
                 )
-        return NamedLogits({name: value.astype(jnp.float32) for name, value in logits.items()})
+        return NamedLogits({name: value.astype(jnp.float32) for name, value in logits.items()}, extras)
 
 
 class LinenNetwork(UserNetwork):
     def _init(self, key: jax.Array, inputs: list[jax.Array], keywords: dict[str, Any]) -> Variables:
         return dict(self.module_class(**self._constructor_kwargs).init(key, *inputs, **keywords))
 
-    def _apply(self, variables: Variables, inputs: tuple[Any, ...], options: CallOptions) -> tuple[Any, Variables]:
-        def configure_module(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-            if isinstance(context.module, nn.BatchNorm):
-                object.__setattr__(context.module, "axis_name", options.axis_name)
-            if options.rng is not None:
-                object.__setattr__(context.module, "has_rng", lambda _name: True)
-            return call(*args, **kwargs)
+    def _apply(self, variables: Variables, inputs: Sequence[Any], keywords: dict[str, Any], mutable: Any) -> Any:
+        return self.module_class(**self._constructor_kwargs).apply(variables, *inputs, **keywords, mutable=mutable)
 
-        # Linen draws from the "params" stream for any other stream that it is not given, so every stream exists.
-        rngs = None if options.rng is None else {"params": options.rng}
-        with nn.intercept_methods(configure_module):
-            module = self.module_class(**self._constructor_kwargs)
-            result, collections = module.apply(
-                variables, *inputs, **options.keywords, rngs=rngs, mutable=options.mutable
-            )
-        return result, dict(collections)
+    def _apply_in_training(
+        self, variables: Variables, inputs: Sequence[Any], keywords: dict[str, Any], mode: TrainingMode
+    ) -> Any:
+        module = self.module_class(**self._constructor_kwargs)
+        return apply_linen_in_training(module, variables, inputs, mode, **keywords)
+
+
+def _omit_step(variables: Variables) -> Variables:
+    return {name: values for name, values in variables.items() if name != STEP_COLLECTION}

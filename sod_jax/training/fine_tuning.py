@@ -6,36 +6,16 @@ from typing import Any
 
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
-from ml_collections import ConfigDict
 
-from sod_jax.configs import base, rgb_small_final
+from sod_jax.backbones.discovery import Backbones, find_backbones
 from sod_jax.errors import SodError, format_list
 from sod_jax.inference.model_file import SavedModel, load_model
+from sod_jax.nn.module_discovery import ParamPath
 from sod_jax.training.methods import Method
 
 log = logging.getLogger(__name__)
 
 ERROR_HINT = "Omit the config's name to fine-tune the model's own network."
-
-
-def adapt_for_fine_tuning(config: ConfigDict, model: SavedModel) -> None:
-    """Turns the default config of `model`'s network into a short run at half the rate, with the model's own loss."""
-    if "network" in config:
-        config.network = model.network
-    config.model = dict(model.module_kwargs)
-    config.size = model.preprocessing.size
-    if model.preprocessing.depth:
-        config.depth_input = model.preprocessing.depth
-        if "hha" in config.depth_input:
-            config.augment.depth_invert = 0.0
-    if model.config.get("method") == config.method:
-        config.loss = model.config["loss"]
-    elif config.method == "lean" and not model.preprocessing.depth:  # rgb-small's file records no config.
-        config.loss = rgb_small_final.get_config().loss
-    config.steps = 300
-    config.validate_every = config.checkpoint_every = 100
-    config.optimizer.update(learning_rate=config.optimizer.learning_rate / 2, warmup_steps=20)
-    config.data = base.get_base_config(config.method).data
 
 
 def load_initial_model(method: Method) -> SavedModel | None:
@@ -44,11 +24,13 @@ def load_initial_model(method: Method) -> SavedModel | None:
     if not config.init:
         return None
     model = load_model(config.init)
-    actual, expected = (
-        _describe_network(model.network, model.module()),
-        _describe_network(method.network, method.module),
-    )
-    if actual != expected:
+    backbones = find_backbones(model.init_variables)
+    is_same = all(backbones.get(path, backbone).name == backbone.name for path, backbone in method.backbones.items())
+    if model.network != method.network or not is_same:
+        actual, expected = (
+            _describe_network(model.network, backbones),
+            _describe_network(method.network, method.backbones),
+        )
         raise SodError(f"config.init={config.init} is {actual}, but the config trains {expected}. {ERROR_HINT}")
     return model
 
@@ -64,9 +46,19 @@ def transfer_params(variables: Mapping[str, Any], initial_variables: Mapping[str
                 f"configured network expects {np.shape(expected[path])}. {ERROR_HINT}"
             )
     if new_modules := sorted({path[1] for path in expected.keys() - transferred.keys()}):
-        log.info("The initial model lacks parameters of %s, which are randomly initialised.", format_list(new_modules))
+        log.info(
+            "The initial model lacks parameters of %s, which start from config.weights or are random.",
+            format_list(new_modules),
+        )
     return unflatten_dict(expected | transferred)
 
 
-def _describe_network(name: str, network: Any) -> str:
-    return f"{name} on {network.backbone}" if hasattr(network, "backbone") else name
+def list_incomplete_backbones(method: Method, variables: Mapping[str, Any], model: SavedModel) -> list[ParamPath]:
+    """Returns the paths of the backbones of which `model` lacks a parameter. They need pretrained weights."""
+    missing_paths = flatten_dict(variables["params"]).keys() - flatten_dict(dict(model.params)).keys()
+    return [prefix for prefix in method.backbones if any(path[: len(prefix)] == prefix for path in missing_paths)]
+
+
+def _describe_network(name: str, backbones: Backbones) -> str:
+    backbone_names = dict.fromkeys(backbone.name for backbone in backbones.values())
+    return f"{name} on {format_list(backbone_names)}" if backbones else name

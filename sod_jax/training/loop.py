@@ -6,6 +6,7 @@ import functools
 import logging
 import math
 import os
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -15,32 +16,33 @@ from ml_collections import ConfigDict
 from sod_jax.data.pipeline.streams import make_batch_iterator
 from sod_jax.errors import SodError
 from sod_jax.inference.local_paths import omit_path_arguments
-from sod_jax.inference.model_file import SavedModel, read_model_header
+from sod_jax.inference.model_file import SavedModel, read_model_header, save_model
 from sod_jax.inference.predictor import Predictor
 from sod_jax.io.storage import resolve_path
 from sod_jax.runtime.host_memory import copy_aligned
 from sod_jax.runtime.progress import make_progress_bar
 from sod_jax.training import validation
-from sod_jax.training.config.loading import resolve_config
-from sod_jax.training.config.overrides import flatten_config
+from sod_jax.training.config import recording
+from sod_jax.training.config.resolution import resolve_config
+from sod_jax.training.config.streams import get_sources
 from sod_jax.training.digests import compute_run_digests
 from sod_jax.training.fine_tuning import load_initial_model
-from sod_jax.training.inputs import TrainingData, open_training_data
+from sod_jax.training.inputs import TrainingData, count_steps, open_training_data, validate_streams
 from sod_jax.training.methods import Method, make_method
-from sod_jax.training.state import create_train_state, get_model_variables, init_random_state
+from sod_jax.training.state import add_teachers, create_train_state, get_model_variables, init_random_state
 from sod_jax.training.step import StepMetrics
 from sod_jax.training.step_runner import StepRunner, prefetch_to_devices, replicate_state, validate_batch_size
 from sod_jax.training.stopping import NonFiniteStepCounter, capture_stop_signals
 from sod_jax.training.throughput import ThroughputMeter
 from sod_jax.training.workdir.checkpoints import Checkpoint
-from sod_jax.training.workdir.config_file import MUTABLE_KEYS
 from sod_jax.training.workdir.primary_process import call_on_primary, elect_primary_process
 from sod_jax.training.workdir.resume import open_workdir
-from sod_jax.training.workdir.run_writer import NullRunWriter
+from sod_jax.training.workdir.run_writer import RunWriter
 
 log = logging.getLogger(__name__)
 
 MAX_SKIPPED_STEPS = 10
+MIN_STEPS_FOR_PROCESSES = 200
 PROFILE_DELAY_STEPS = 3  # The trace starts after compilation and the pipeline's start-up.
 
 
@@ -60,7 +62,7 @@ class TrainResult(NamedTuple):
 
 
 def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> TrainResult:
-    """Trains until `config.steps`, from the workdir's newest checkpoint if it has one.
+    """Trains for `config.steps` or `config.epochs`, from the workdir's newest checkpoint if it has one.
 
     SIGTERM, Ctrl-C or a notebook's interrupt saves a checkpoint and returns.
 
@@ -76,16 +78,22 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> TrainResult:
     config, workdir = resolve_config(config), epath.Path(resolve_path(workdir))
     is_primary = elect_primary_process(workdir)
     method = make_method(config)
+    validate_streams(method)
     validate_batch_size(method)
     abstract_state = jax.eval_shape(functools.partial(init_random_state, method))
     method.validate(abstract_state.params, abstract_state.collections)
     omit_path_arguments(method.network, config.model.to_dict(), config.size)  # Fails now, not at the first save.
     initial_model = load_initial_model(method)
     data = open_training_data(method, initial_model)
-    settings = flatten_config(config) | data.fingerprints
+    if config.epochs:
+        config.steps = count_steps(data, config.epochs)
+        log.info("%g epochs are %d steps.", config.epochs, config.steps)
+        method = make_method(config)  # The learning rate schedules depend on `steps`.
+    settings = recording.get_workdir_settings(method) | data.fingerprints
     digests = compute_run_digests(method, abstract_state, data, initial_model)
     with contextlib.ExitStack() as stack:
-        writer, start = open_workdir(stack, workdir, settings, abstract_state, is_primary)
+        uncompared_keys = recording.list_uncompared_keys(method)
+        writer, start = open_workdir(stack, workdir, settings, uncompared_keys, abstract_state, is_primary)
         trainer = Trainer(
             method, data, writer, start or Checkpoint(0, create_train_state(method, initial_model), -math.inf), digests
         )
@@ -99,10 +107,14 @@ class Trainer:
     """A run in progress. Every process executes the same steps and takes the same decisions."""
 
     def __init__(
-        self, method: Method, data: TrainingData, writer: NullRunWriter, start: Checkpoint, digests: dict[str, str]
+        self, method: Method, data: TrainingData, writer: RunWriter | None, start: Checkpoint, digests: dict[str, str]
     ) -> None:
         self.method, self.config, self.data, self.writer = method, method.config, data, writer
-        self.step, self.state, self.best_score = start.step, replicate_state(start.state), start.best_score
+        self.step, self.state, self.best_score = (
+            start.step,
+            replicate_state(add_teachers(start.state, method)),
+            start.best_score,
+        )
         self.stop_signal, self._digests = 0, digests
         self._unsaved_model: SavedModel | None = None  # The best so far, until the next checkpoint or a better one.
         self._pending_metrics: collections.deque[tuple[int, StepMetrics]] = collections.deque()
@@ -116,14 +128,13 @@ class Trainer:
 
     def run_steps(self) -> None:
         if self.config.init and self.data.validation_datasets and self.step == 0:
-            self.writer.write_scalars(0, self._validate(), {})
+            self._write_scalars(0, self._validate(), {})
         config, run_step = self.config, StepRunner(self.method, self.data.preprocessing)
-        source = make_batch_iterator(
-            self.data.streams,
-            range(self.step, config.steps),
-            host_index=jax.process_index(),
-            host_count=jax.process_count(),
-        )
+        steps = range(self.step, config.steps)
+        # On a CPU, threads keep up with the step. Elsewhere processes are worth their start-up in all but short runs.
+        use_processes = jax.default_backend() != "cpu" and len(steps) >= MIN_STEPS_FOR_PROCESSES
+        hosts = {"host_index": jax.process_index(), "host_count": jax.process_count()}
+        source = make_batch_iterator(self.data.streams, steps, **hosts, use_processes=use_processes)
         with capture_stop_signals() as request, contextlib.closing(source):
             for batches in prefetch_to_devices(self._throughput.measure_wait(source), config.accumulate):
                 self._update_profiler()
@@ -146,14 +157,15 @@ class Trainer:
                     self._save_checkpoint(is_final)
                 if is_final:
                     return
-        self.writer.save_model(self._snapshot_model(), replace=False)  # No step was left to run.
+        if self.writer and not self.writer.model_path.exists():  # No step was left to run.
+            save_model(self._snapshot_model(), self.writer.model_path)
 
     def close(self) -> None:
         self._profiler.close()
         self._progress.close()
 
     def _update_profiler(self) -> None:
-        if self.config.profile_steps and self.step == self._profile_start:
+        if self.config.profile_steps and self.step == self._profile_start and self.writer:
             self._profiler.enter_context(self.writer.record_profile())
         elif self.config.profile_steps and self.step == self._profile_start + self.config.profile_steps:
             jax.block_until_ready(self.state)
@@ -173,13 +185,19 @@ class Trainer:
             rate = timings["images_per_second"]
             log.info("Step %d of %d: loss %.4g, %.3g images a second.", step, self.config.steps, scalars["loss"], rate)
         if validate or step == 1 or step % self.config.log_every == 0:
-            self.writer.write_scalars(step, scalars | (self._validate() if validate else {}), timings)
+            self._write_scalars(step, scalars | (self._validate() if validate else {}), timings)
             self._throughput.reset(step)
+
+    def _write_scalars(self, step: int, values: Mapping[str, float], timings: Mapping[str, float]) -> None:
+        if self.writer:
+            self.writer.metrics.write_scalars(step, values, timings)
 
     def _validate(self) -> dict[str, float]:
         model, datasets = self._snapshot_model(), self.data.validation_datasets
         predictor = Predictor(model, dtype=self.config.dtype)
-        self.writer.write_image(self.step, "samples", validation.render_samples(predictor, self.data.sample_dataset))
+        if self.writer:
+            samples = validation.render_samples(predictor, self.data.sample_dataset)
+            self.writer.metrics.write_image(self.step, "samples", samples)
         if not datasets:
             return {}
         scores, selection_score = validation.score_datasets(predictor, datasets)
@@ -187,37 +205,29 @@ class Trainer:
         log.info("Step %d: %s%s.", self.step, validation.format_summary(scores), " (the best so far)" * is_best)
         if is_best:
             self._unsaved_model, self.best_score = model, selection_score
-        if self.step:  # A run that fails in its first steps leaves no model, so it can restart with another config.
-            self._save_best_model()
+        # A run that fails in its first steps leaves no model, so it can restart with another config.
+        if self.step and self._unsaved_model and self.writer:
+            save_model(self._unsaved_model, self.writer.model_path)
+            self._unsaved_model = None
         return scores
 
-    def _save_best_model(self) -> None:
-        if self._unsaved_model:
-            self.writer.save_model(self._unsaved_model)
-        self._unsaved_model = None
-
     def _save_checkpoint(self, is_final: bool) -> None:
-        # The model goes first: a run that is killed between the two writes it again.
-        if is_final and self.best_score == -math.inf:
-            self._unsaved_model = self._snapshot_model()
-        self._save_best_model()
-        if is_final:
-            self.writer.record_step_count(self.step)
-        self.writer.save_checkpoint(Checkpoint(self.step, self.state, self.best_score))
+        model, self._unsaved_model = self._unsaved_model, None
+        if self.writer:
+            model = self._snapshot_model() if is_final and self.best_score == -math.inf else model
+            checkpoint = Checkpoint(self.step, self.state._replace(teachers={}), self.best_score)
+            self.writer.save_checkpoint(checkpoint, model, is_final)
 
     def _snapshot_model(self) -> SavedModel:
         variables = jax.tree.map(copy_aligned, get_model_variables(self.state))
-        # The recorded config names no data or initial weights, and nothing that a resumed run may change.
-        excluded_keys = {"data", "init", "weights", *MUTABLE_KEYS}
         return SavedModel(
             network=self.method.network,
             module_kwargs=self.config.model.to_dict(),
             params=variables.pop("params"),
             preprocessing=self.data.preprocessing,
             step=self.step,
-            test_sets=self.config.data.test,
+            test_sets=get_sources(self.config, "test"),
             training_image_digests=self.data.training_image_digests,
             collections=variables,
-            config={key: value for key, value in self.config.to_dict().items() if key not in excluded_keys}
-            | {"steps": self.step, "digests": self._digests},
+            config=recording.get_model_config(self.method) | {"steps": self.step, "digests": self._digests},
         )

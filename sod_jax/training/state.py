@@ -1,5 +1,6 @@
 """The training state and its creation."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ from sod_jax.backbones.partition import merge_params
 from sod_jax.backbones.weights import load_pretrained_backbones
 from sod_jax.inference.model_file import SavedModel
 from sod_jax.models.base import Variables, init_variables
-from sod_jax.training.fine_tuning import transfer_params
+from sod_jax.training.fine_tuning import list_incomplete_backbones, transfer_params
 from sod_jax.training.methods import Method, Players
 
 
@@ -20,6 +21,7 @@ class TrainState(NamedTuple):
     optimizers: Players
     collections: Variables  # The network's other variables, such as "batch_stats".
     average: Variables  # The moving average of the network's trainable variables. Empty without `config.ema_decay`.
+    teachers: Mapping[str, Variables] = {}  # Constants of the step, which checkpoints omit.
 
 
 def init_random_state(method: Method) -> TrainState:
@@ -30,14 +32,19 @@ def init_random_state(method: Method) -> TrainState:
 
 
 def create_train_state(method: Method, initial_model: SavedModel | None = None) -> TrainState:
-    """Returns the state at step 0, with the variables of `initial_model` or else the weights that the config names."""
+    """Returns the state at step 0, with the variables of `initial_model`, and otherwise those of `config.weights`."""
     config = method.config
     variables = init_variables(method.module, config.size, jax.random.key(config.seed))
+    paths = list_incomplete_backbones(method, variables, initial_model) if initial_model else None
+    variables["params"] = load_pretrained_backbones(variables["params"], method.backbones, config.weights, paths)
     if initial_model:
         variables = transfer_params(variables, initial_model.variables)
-    elif config.weights != "random":
-        variables["params"] = load_pretrained_backbones(variables["params"], method.backbones, config.weights)
     return _assemble_state(method, variables)
+
+
+def add_teachers(state: TrainState, method: Method) -> TrainState:
+    """Returns `state` with the variables of the method's teachers."""
+    return state._replace(teachers={name: model.merge_adapters() for name, model in method.teacher_models.items()})
 
 
 def get_model_variables(state: TrainState) -> Variables:

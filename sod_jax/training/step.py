@@ -13,13 +13,13 @@ from sod_jax.data.preprocess import Preprocessing
 from sod_jax.models.base import Variables
 from sod_jax.nn import tuned_for
 from sod_jax.runtime.dtypes import matmul_precision
-from sod_jax.training.methods import Batch, Method, Players
-from sod_jax.training.methods.base import StepContext
+from sod_jax.training.batches import normalize_batch
+from sod_jax.training.methods import Method, Players
+from sod_jax.training.methods.base import DEVICE_AXIS, StepContext
 from sod_jax.training.objectives import Terms
 from sod_jax.training.optimizers import get_update_count, make_schedule
-from sod_jax.training.state import TrainState
+from sod_jax.training.state import TrainState, get_model_variables
 
-AXIS = "devices"
 type Batches = Mapping[str, Mapping[str, Any]]  # Arrays by stream, then by field, as the pipeline yields them.
 
 
@@ -31,9 +31,8 @@ class StepMetrics(NamedTuple):
     stop_signal: jax.Array  # The highest signal number that any process has received, or 0.
 
 
-def normalize_batch(preprocessing: Preprocessing, fields: Mapping[str, Any]) -> Batch:
-    mask = jnp.asarray(fields["mask"], jnp.float32) / 255 if "mask" in fields else None
-    return Batch(preprocessing.normalize(fields), mask, fields.get("depth_target"))
+def make_step_context(state: TrainState, step: jax.Array, rng: jax.Array) -> StepContext:
+    return StepContext(step, rng, state.collections, DEVICE_AXIS, get_model_variables(state), state.teachers)
 
 
 def compute_gradients(
@@ -66,10 +65,10 @@ def train_step(
     """Runs one device's part of a step. Arrays in `batches` are [microbatches, images, ...]; `step` counts from 0."""
     config = method.config
     _, training_key = jax.random.split(jax.random.key(config.seed))
-    device_key = jax.random.fold_in(jax.random.fold_in(training_key, step), jax.lax.axis_index(AXIS))
+    device_key = jax.random.fold_in(jax.random.fold_in(training_key, step), jax.lax.axis_index(DEVICE_AXIS))
 
     def process_microbatch(microbatch: Batches, index: jax.Array) -> tuple[Players, Terms, Variables]:
-        context = StepContext(step, jax.random.fold_in(device_key, index), state.collections, AXIS)
+        context = make_step_context(state, step, jax.random.fold_in(device_key, index))
         gradients, terms, collections = compute_gradients(method, preprocessing, state.params, microbatch, context)
         return gradients, jax.tree.map(jnp.float32, terms), optax.tree.cast_like(collections, state.collections)
 
@@ -94,16 +93,16 @@ def train_step(
     new_state = jax.tree.map(
         functools.partial(jnp.where, is_finite),
         TrainState(new_params, optimizer_states, collections, average),
-        state._replace(params=trainable_params),
+        state._replace(params=trainable_params, teachers={}),
     )
-    new_state = new_state._replace(params=merge_params(new_state.params, frozen_params))
-    return new_state, StepMetrics(scalars, is_finite, jax.lax.pmax(stop_signal, AXIS))
+    new_state = new_state._replace(params=merge_params(new_state.params, frozen_params), teachers=state.teachers)
+    return new_state, StepMetrics(scalars, is_finite, jax.lax.pmax(stop_signal, DEVICE_AXIS))
 
 
 def make_pmapped_step(method: Method, preprocessing: Preprocessing, platform: str) -> Any:
     """Returns `train_step` mapped over all devices, with the state replicated and donated."""
     step = functools.partial(train_step, method, preprocessing, platform)
-    return jax.pmap(step, AXIS, in_axes=(None, 0, 0, 0), out_axes=None, donate_argnums=0)
+    return jax.pmap(step, DEVICE_AXIS, in_axes=(None, 0, 0, 0), out_axes=None, donate_argnums=0)
 
 
 def _average_results(function: Callable[[Batches, jax.Array], Any], batches: Batches) -> Any:
@@ -112,7 +111,7 @@ def _average_results(function: Callable[[Batches, jax.Array], Any], batches: Bat
     float32 would round a large integer, so an integer's quotient and remainder by the count are summed instead.
     """
     microbatch_count = len(jax.tree.leaves(batches)[0])
-    count = microbatch_count * jax.lax.axis_size(AXIS)
+    count = microbatch_count * jax.lax.axis_size(DEVICE_AXIS)
     structure, dtypes = None, []
 
     def split_result(x: jax.Array) -> list[jax.Array]:
@@ -127,7 +126,7 @@ def _average_results(function: Callable[[Batches, jax.Array], Any], batches: Bat
         return list(map(split_result, leaves))
 
     accumulate = optax.microbatch(apply, (0, 1), 1 if microbatch_count > 1 else None)
-    sums = jax.lax.psum(accumulate(batches, jnp.arange(microbatch_count)), AXIS)
+    sums = jax.lax.psum(accumulate(batches, jnp.arange(microbatch_count)), DEVICE_AXIS)
     means = [x[0] / count if len(x) == 1 else x[0] + jnp.round(x[1] / count).astype(x[0].dtype) for x in sums]
     return jax.tree.unflatten(structure, [mean.astype(dtype) for mean, dtype in zip(means, dtypes, strict=True)])
 

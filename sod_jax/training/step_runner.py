@@ -13,8 +13,9 @@ from sod_jax.errors import SodError
 from sod_jax.runtime.dtypes import get_compiler_options
 from sod_jax.runtime.host_memory import release_free_heap
 from sod_jax.training.methods import Method
+from sod_jax.training.methods.base import DEVICE_AXIS
 from sod_jax.training.state import TrainState
-from sod_jax.training.step import AXIS, Batches, StepMetrics, make_pmapped_step
+from sod_jax.training.step import Batches, StepMetrics, make_pmapped_step
 
 PREFETCHED_BATCH_COUNT = 1  # Beyond the batch of the step that is being dispatched.
 
@@ -49,7 +50,7 @@ def shard_batches(batches: Batches, microbatch_count: int) -> Batches:
 
 def prefetch_to_devices(source: Iterable[Batches], microbatch_count: int) -> Iterator[Batches]:
     """Yields sharded batches whose transfers to the devices were started ahead of their steps."""
-    sharding, queue = _make_local_sharding(AXIS), collections.deque[Batches]()
+    sharding, queue = _make_local_sharding(DEVICE_AXIS), collections.deque[Batches]()
     for batches in source:
         queue.append(jax.device_put(shard_batches(batches, microbatch_count), sharding))
         if len(queue) > PREFETCHED_BATCH_COUNT:
@@ -63,20 +64,23 @@ class StepRunner:
     def __init__(self, method: Method, preprocessing: Preprocessing) -> None:
         self._step = make_pmapped_step(method, preprocessing, jax.default_backend())
         self._options = get_compiler_options(method.module.dtype, deterministic=method.config.deterministic)
-        self._compiled_by_shape: dict[tuple[int, ...], Callable[..., Any]] = {}
+        self._compiled_by_shape: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def __call__(
         self, state: TrainState, batches: Batches, step: int, stop_signal: int = 0
     ) -> tuple[TrainState, StepMetrics]:
         arguments = (state, batches, *(np.full(jax.local_device_count(), x, np.int32) for x in (step, stop_signal)))
         # pmap takes compiler options only when it is compiled ahead of time, and then it needs global arrays.
-        shape = jax.tree.leaves(batches)[0].shape
+        shape = tuple(x.shape for x in jax.tree.leaves(batches))
         if shape not in self._compiled_by_shape:
             self._compiled_by_shape[shape] = self._step.lower(*arguments).compile(self._options)
             release_free_heap()
         if jax.process_count() == 1:
             return self._compiled_by_shape[shape](*arguments)
-        mesh, specs = jax.sharding.Mesh(np.array(_list_pmap_devices()), AXIS), (jax.P(), *[jax.P(AXIS)] * 3)
+        mesh, specs = (
+            jax.sharding.Mesh(np.array(_list_pmap_devices()), DEVICE_AXIS),
+            (jax.P(), *[jax.P(DEVICE_AXIS)] * 3),
+        )
         results = self._compiled_by_shape[shape](
             *multihost_utils.host_local_array_to_global_array(arguments, mesh, specs)
         )
@@ -88,4 +92,4 @@ def _list_pmap_devices() -> list[jax.Device]:
 
 
 def _make_local_sharding(*axes: str) -> jax.NamedSharding:
-    return jax.NamedSharding(jax.sharding.Mesh(np.array(jax.local_devices()), AXIS), jax.P(*axes))
+    return jax.NamedSharding(jax.sharding.Mesh(np.array(jax.local_devices()), DEVICE_AXIS), jax.P(*axes))

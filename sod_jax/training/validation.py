@@ -5,16 +5,18 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from sod_jax.data.dataset import Dataset
-from sod_jax.data.pipeline.streams import ExampleSource
+from sod_jax.data.pipeline.examples import ExampleSource
+from sod_jax.evaluation import depth_error
 from sod_jax.evaluation.evaluator import deduplicate_dataset_labels, score_model
 from sod_jax.evaluation.metric_registry import DEFAULT_METRICS
 from sod_jax.inference.prediction import convert_to_probability
-from sod_jax.inference.predictor import Predictor, get_main_outputs
+from sod_jax.inference.predictor import Predictor
 from sod_jax.io.thumbnails import make_thumbnail_grid
+from sod_jax.models.base import get_main_outputs
 
 SAMPLE_COUNT = 4
 VALIDATION_METRICS = tuple(name for name in DEFAULT_METRICS if name != "weighted_f")  # That one is the slowest.
-SUMMARY_METRICS = ("/s_measure", "/mae", "/depth_error")
+SUMMARY_METRICS = ("/s_measure", "/mae", f"/{depth_error.METRIC}")
 
 
 def score_datasets(predictor: Predictor, datasets: Sequence[Dataset]) -> tuple[dict[str, float], float]:
@@ -25,7 +27,7 @@ def score_datasets(predictor: Predictor, datasets: Sequence[Dataset]) -> tuple[d
     }
     scores = {f"val/{label}/{key}": value for label, summary in summaries.items() for key, value in summary.items()}
     s_measures = [summary["s_measure"] for summary in summaries.values() if "s_measure" in summary]
-    return scores, float(np.mean(s_measures or [-summary["depth_error"] for summary in summaries.values()]))
+    return scores, float(np.mean(s_measures or [-summary[depth_error.METRIC] for summary in summaries.values()]))
 
 
 def format_summary(scores: Mapping[str, float]) -> str:
@@ -41,6 +43,8 @@ def render_samples(predictor: Predictor, dataset: Dataset) -> np.ndarray:
     tagged_inputs = [(example, {field: example[field] for field in input_fields}) for example in examples]
     rows = [
         [*example.values(), *(convert_to_probability(logits, logits.shape) for logits in outputs.values())]
-        for example, outputs in predictor.run(tagged_inputs, get_main_outputs(predictor.module), skip_kernel_cache=True)
+        for example, outputs in predictor.runner.run(
+            tagged_inputs, get_main_outputs(predictor.module), skip_kernel_cache=True
+        )
     ]
     return make_thumbnail_grid(rows)

@@ -4,18 +4,27 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from sod_jax.data.augmentation import Degradations, jitter_colors, make_hole_mask, underexpose_image
+from sod_jax.data.augmentation import AugmentationContext
+from sod_jax.data.depth.degradations import make_hole_mask
 from sod_jax.data.depth.maps import Depth, DepthSettings
-from sod_jax.data.preprocess import Preprocessing, resolve_depth_settings
+from sod_jax.data.modalities import MODALITIES
+from sod_jax.data.modalities.depth import resolve_settings
+from sod_jax.data.modalities.image import jitter_colors, underexpose_image
+from sod_jax.data.preprocess import Preprocessing
 
 RAMP = np.dstack([np.tile(np.arange(100, 164, dtype=np.uint8), (64, 1))] * 3)
 FLOOR = np.tile(np.linspace(10, 250, 48)[:, None], (1, 64)).astype(np.uint8)
 FLOOR_MILLIMETRES = 3000 - 8 * FLOOR.astype(np.uint16)
-UNSIGNED_SETTINGS = resolve_depth_settings("unsigned", DepthSettings())
+UNSIGNED_SETTINGS = resolve_settings(DepthSettings(), {"depth": "unsigned"})
+
+
+def augment(modality, array, seed=0, **options):
+    context = AugmentationContext(options, np.random.default_rng(seed), (seed,), 2, lambda _: RAMP[:, ::-1])
+    return MODALITIES[modality].augment(array, context)
 
 
 def degrade_depth(seed=0, **probabilities):
-    return Degradations(**probabilities).augment_depth(RAMP, np.random.default_rng(seed), lambda: RAMP[:, ::-1])
+    return augment("depth", RAMP, seed, **probabilities)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -63,10 +72,10 @@ def test_depth_holes_are_filled_or_black():
 
 def test_image_degradations_darken_and_blur():
     rng = np.random.default_rng(0)
-    np.testing.assert_array_equal(Degradations().augment_image(RAMP, rng), RAMP)
-    assert Degradations(darken=1).augment_image(RAMP, rng).mean() < 0.21 * RAMP.mean()
+    np.testing.assert_array_equal(augment("image", RAMP), RAMP)
+    assert augment("image", RAMP, darken=1).mean() < 0.21 * RAMP.mean()
     noise = rng.integers(0, 256, (352, 352, 3), np.uint8)
-    assert Degradations(blur=1).augment_image(noise, rng).std() < noise.std() / 3
+    assert augment("image", noise, blur=1).std() < noise.std() / 3
 
 
 def test_a_degradation_has_its_probability():
@@ -80,7 +89,9 @@ def test_a_degradation_has_its_probability():
 )
 def test_unsigned_depth_has_a_near_floor_in_any_encoding(raw):
     expected, actual = (
-        Preprocessing(32, "unsigned").depth_input(Depth.interpret(values, UNSIGNED_SETTINGS, "depth"), FLOOR.shape)
+        Preprocessing.create(32, depth="unsigned").make_input(
+            "depth", Depth.interpret(values, UNSIGNED_SETTINGS, "depth"), FLOOR.shape
+        )
         for values in (FLOOR, raw)
     )
     assert expected[0].max() < 5
@@ -97,7 +108,7 @@ def test_unsigned_reading_keeps_the_holes_of_metric_depth():
 @pytest.mark.parametrize("form", ["plain", "unsigned"])
 def test_models_of_plain_depth_take_only_the_disparity_of_hha(form):
     disparity = np.tile(np.linspace(40, 200, 32)[:, None], (1, 32)).astype(np.uint8)
-    actual = Preprocessing(32, form).depth_input(
-        None, (32, 32), hha=np.dstack([disparity, disparity.T, disparity[::-1]])
+    actual = Preprocessing.create(32, depth=form).make_input(
+        "depth", None, (32, 32), hha=np.dstack([disparity, disparity.T, disparity[::-1]])
     )
     np.testing.assert_allclose(actual, np.dstack([(disparity - 40) / 160 * 255] * 3), atol=0.51)

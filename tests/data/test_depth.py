@@ -204,7 +204,7 @@ def test_hha_of_flat_depth_is_a_wall(form, value, expected_disparity):
     """Wholly missing depth is a wall at 10 m without normals."""
     depth = read_depth(np.full((32, 32), value, np.uint16), DEFAULT)
     assert depth.is_flat
-    actual = Preprocessing(32, form).depth_input(depth, (32, 32))
+    actual = Preprocessing.create(32, depth=form).make_input("depth", depth, (32, 32))
     below_camera = (value / 10 or 1000) * np.tan(np.radians(29)) * (np.arange(32) - 15.5) / 16
     floor = below_camera[-1] if below_camera[-1] >= 90 else 130
     np.testing.assert_array_equal(actual[..., 0], expected_disparity)
@@ -215,7 +215,9 @@ def test_hha_of_flat_depth_is_a_wall(form, value, expected_disparity):
 @pytest.mark.parametrize("value", [0, 1500])
 def test_plain_input_of_flat_depth_is_mid_grey(value):
     depth = read_depth(np.full((40, 60), value, np.uint16), DEFAULT)
-    np.testing.assert_array_equal(Preprocessing(32, "plain").depth_input(depth, (40, 60)), np.full((32, 32, 3), 128))
+    np.testing.assert_array_equal(
+        Preprocessing.create(32, depth="plain").make_input("depth", depth, (40, 60)), np.full((32, 32, 3), 128)
+    )
 
 
 def test_resizing_blends_nothing_across_holes():

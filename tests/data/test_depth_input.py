@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 from sod_jax import SodError
-from sod_jax.data.preprocess import DEPTH_INPUTS, Preprocessing
+from sod_jax.data.modalities import MODALITIES
+from sod_jax.data.preprocess import Preprocessing
 from sod_jax.data.synthetic import make_scene
 from tests.helpers import save_image
 from tests.inference.stubs import RednessPredictor
@@ -17,10 +18,10 @@ LEVELS = (MILLIMETRES // 32).astype(np.uint8)
 def test_every_column_of_an_array_is_read():
     millimetres = np.tile(np.repeat(np.uint16([1000, 1400, 3000, 1000]), 8), (32, 1))
     expected = np.tile(np.repeat([255, 204, 0, 255], 8)[:, None], (32, 1, 3))
-    np.testing.assert_array_equal(Preprocessing(32, "plain").depth_input(millimetres, (32, 32)), expected)
+    np.testing.assert_array_equal(Preprocessing.create(32, depth="plain").depth_input(millimetres, (32, 32)), expected)
 
 
-@pytest.mark.parametrize("form", DEPTH_INPUTS)
+@pytest.mark.parametrize("form", MODALITIES["depth"].encodings)
 @pytest.mark.parametrize(
     ("depth", "options"),
     [
@@ -43,7 +44,9 @@ def test_arrays_paths_and_pil_images_give_the_input_of_predict(tmp_path, monkeyp
 
 def test_a_precomputed_hha_file_is_read_as_it_is(tmp_path):
     path = save_image(tmp_path / "a.png", IMAGE[:32, :32])
-    np.testing.assert_array_equal(Preprocessing(32, "hha").depth_input(None, (32, 32), hha=path), IMAGE[:32, :32])
+    np.testing.assert_array_equal(
+        Preprocessing.create(32, depth="hha").depth_input(None, (32, 32), hha=path), IMAGE[:32, :32]
+    )
 
 
 @pytest.mark.parametrize(
@@ -61,4 +64,6 @@ def test_a_precomputed_hha_file_is_read_as_it_is(tmp_path):
 )
 def test_invalid_arguments_are_rejected(form, arguments, message):
     with pytest.raises(SodError, match=message):
-        Preprocessing(32, form).depth_input(**{"depth": MILLIMETRES, "image_shape": IMAGE.shape, **arguments})
+        Preprocessing.create(32, depth=form).depth_input(
+            **{"depth": MILLIMETRES, "image_shape": IMAGE.shape, **arguments}
+        )

@@ -8,7 +8,6 @@ import pytest
 
 from sod_jax import SodError
 from sod_jax.data.discovery.examples import find_examples
-from sod_jax.data.discovery.roles import ROLES
 from sod_jax.data.discovery.spec import DataSpec
 from tests.data.test_discovery import create_files
 
@@ -18,7 +17,7 @@ def create_directories(root, *directories):
     return create_files(root, *(f"{directory}/{stem}.png" for directory in directories for stem in "ab"))
 
 
-def find_directories(data, roles=ROLES):
+def find_directories(data, roles=None):
     """Returns the distinct tuples of an example's image, mask and depth directory."""
     spec = DataSpec.parse(data)
     return {

@@ -7,19 +7,22 @@ import signal
 import subprocess
 import sys
 import types
+from unittest import mock
 
 import numpy as np
 import psutil
 import pytest
 
 from sod_jax import SodError
-from sod_jax.data.augmentation import CropBox, Degradations
+from sod_jax.data.augmentation import CropBox
 from sod_jax.data.depth import hha
 from sod_jax.data.pipeline import prefetch
 from sod_jax.data.pipeline.decode_cache import DecodeCache, get_max_cache_bytes
+from sod_jax.data.pipeline.examples import ExampleSource
 from sod_jax.data.pipeline.shared_memory import BufferPool, PooledValue
-from sod_jax.data.pipeline.streams import ExampleSource, Stream, make_batch_iterator
+from sod_jax.data.pipeline.streams import Stream, make_batch_iterator
 from sod_jax.data.preprocess import Preprocessing
+from sod_jax.data.resampling import crop_and_resize
 from sod_jax.data.synthetic import make_scene, write_scenes
 from sod_jax.data_builders import open_dataset
 from sod_jax.data_builders.schema import StoredRecord
@@ -38,17 +41,19 @@ def silhouettes(tmp_path_factory):
         save_image(root / f"RGB/{index}.png", np.dstack([mask, mask, np.full_like(mask, index)]))
         save_image(root / f"depth/{index}.png", np.where(mask, 1000, 3000).astype(np.uint16))
         save_image(root / f"GT/{index}.png", mask)
-    return ExampleSource([open_dataset(str(root), {"mask", "depth"})], ALL_FIELDS, Preprocessing(48, "plain"))
+    return ExampleSource(
+        [open_dataset(str(root), {"mask", "depth"})], ALL_FIELDS, Preprocessing.create(48, depth="plain")
+    )
 
 
 def make_augmented_stream(examples):
-    degradations = Degradations(darken=0.3, depth_swap=0.3, depth_holes=0.3)
-    return Stream(examples, 4, seed=3, degradations=degradations, rotation=10, color_jitter=0.2, sizes=(32, 48, 64))
+    options = {"darken": 0.3, "depth_swap": 0.3, "depth_holes": 0.3, "rotation": 10, "color_jitter": 0.2}
+    return Stream(examples, 4, seed=3, options=options | {"sizes": (32, 48, 64)})
 
 
 @pytest.mark.parametrize("options", [{}, {"rotation": 30}, {"sizes": (64,)}], ids=str)
 def test_augmentation_is_the_same_for_image_depth_and_mask(silhouettes, options):
-    batch = Stream(silhouettes, 28, seed=0, crop=0.2, **options).make_batch(0)
+    batch = Stream(silhouettes, 28, seed=0, options={"crop": 0.2, **options}).make_batch(0)
     mask = batch["mask"][..., 0] / 255
     np.testing.assert_allclose(batch["image"][..., 0] / 255, mask, atol=0.01)
     assert np.abs(batch["depth"][..., 0] / 255 - mask).mean(axis=(1, 2)).max() < 0.015
@@ -66,7 +71,7 @@ def test_augmentation_is_the_same_for_image_depth_and_mask(silhouettes, options)
 )
 def test_a_crop_box_crops_mirrors_and_rotates(crop_box, select):
     image = sample_normal(0, 32, 32)
-    np.testing.assert_allclose(Preprocessing(16).crop_and_resize(image, crop_box), select(image), atol=1e-5)
+    np.testing.assert_allclose(crop_and_resize(image, 16, crop_box), select(image), atol=1e-5)
 
 
 def test_half_of_the_crop_boxes_mirror():
@@ -78,7 +83,7 @@ def test_rotation_covers_its_range_and_keeps_the_crops(silhouettes, monkeypatch)
     crop_boxes, load = [], silhouettes.load
     monkeypatch.setattr(silhouettes, "load", lambda index, box, size: crop_boxes.append(box) or load(index, box))
     for rotation in (0, 20):
-        Stream(silhouettes, 100, seed=0, rotation=rotation).make_batch(0)
+        Stream(silhouettes, 100, seed=0, options={"rotation": rotation}).make_batch(0)
     plain, rotated = np.reshape(crop_boxes, (2, 100, 5))
     np.testing.assert_array_equal(rotated[:, :4], plain[:, :4])
     assert -20 <= rotated[:, 4].min() < -15
@@ -86,13 +91,15 @@ def test_rotation_covers_its_range_and_keeps_the_crops(silhouettes, monkeypatch)
 
 
 def test_colour_jitter_changes_only_the_image(silhouettes):
-    plain, jittered = (Stream(silhouettes, 4, seed=0, color_jitter=strength).make_batch(0) for strength in (0, 0.5))
+    plain, jittered = (
+        Stream(silhouettes, 4, seed=0, options={"color_jitter": strength}).make_batch(0) for strength in (0, 0.5)
+    )
     assert [field for field in plain if not np.array_equal(plain[field], jittered[field])] == ["image"]
 
 
 def test_each_steps_size_is_the_same_for_all_streams_and_hosts(silhouettes):
     def get_sizes(seed, host_index, size_seed):
-        stream = Stream(silhouettes, 2, seed, sizes=(32, 40, 64), size_seed=size_seed)
+        stream = Stream(silhouettes, 2, seed, options={"sizes": (32, 40, 64)}, size_seed=size_seed)
         return [{array.shape[1:3] for array in stream.make_batch(step, host_index, 2).values()} for step in range(20)]
 
     expected = get_sizes(seed=0, host_index=0, size_seed=5)
@@ -101,7 +108,7 @@ def test_each_steps_size_is_the_same_for_all_streams_and_hosts(silhouettes):
     assert get_sizes(seed=0, host_index=0, size_seed=6) != expected
 
 
-def test_each_stream_is_shuffled_anew_for_each_epoch(silhouettes):
+def test_each_stream_is_shuffled_again_for_each_epoch(silhouettes):
     streams = {"a": Stream(silhouettes, 2, seed=0), "b": Stream(silhouettes, 3, seed=1)}
     batches = list(make_batch_iterator(streams, range(7)))
     for name, stream in streams.items():
@@ -118,8 +125,8 @@ def test_a_batch_depends_only_on_seed_and_step(silhouettes):
 
 
 def test_the_decode_cache_decodes_once_and_changes_no_batch(silhouettes, monkeypatch):
-    calls, decode_image = [], StoredRecord.image
-    monkeypatch.setattr(StoredRecord, "image", lambda record: calls.append(1) or decode_image(record))
+    calls, decode_image = [], StoredRecord._decode_image
+    monkeypatch.setattr(StoredRecord, "_decode_image", lambda record: calls.append(1) or decode_image(record))
     batches, call_counts = [], []
     for megabytes in ("0", "10"):
         monkeypatch.setenv("SOD_JAX_DECODE_CACHE_MB", megabytes)
@@ -155,21 +162,19 @@ def test_a_slot_is_reused_only_when_no_view_of_it_is_left():
     assert isinstance(pool.put({"a": np.zeros(100)}, 0, 1), PooledValue)
 
 
-def test_a_short_run_starts_no_process(silhouettes):
+def test_threads_start_no_process(silhouettes):
+    earlier_children = set(multiprocessing.active_children())
     iterator = make_batch_iterator({"a": Stream(silhouettes, 2, seed=0)}, range(5), worker_count=2)
+    assert set(multiprocessing.active_children()) <= earlier_children
     assert len(list(iterator)) == 5
-    assert not iterator.uses_processes
 
 
 @pytest.mark.multiprocess
-def test_processes_take_over_from_threads_with_the_same_batches(silhouettes, monkeypatch):
+def test_processes_make_the_same_batches(silhouettes):
     stream, earlier_children = make_augmented_stream(silhouettes), set(multiprocessing.active_children())
-    with contextlib.closing(make_batch_iterator({"a": stream}, range(3, 1000), worker_count=2)) as iterator:
-        monkeypatch.setattr(prefetch, "PROCESS_START_SECONDS", np.inf)
-        batches = [next(iterator)["a"] for _ in range(3)]
-        monkeypatch.setattr(prefetch, "PROCESS_START_SECONDS", 0)
-        monkeypatch.setattr(prefetch, "MIN_WAIT_FRACTION", 0)
-        batches += [next(iterator)["a"] for _ in range(30)]  # More than the pool has slots.
+    iterator = make_batch_iterator({"a": stream}, range(3, 1000), worker_count=2, use_processes=True)
+    with contextlib.closing(iterator):
+        batches = [next(iterator)["a"] for _ in range(33)]  # More than the pool has slots.
         workers = [psutil.Process(child.pid) for child in set(multiprocessing.active_children()) - earlier_children]
     assert len(workers) == 2
     assert not any(worker.is_running() for worker in workers)
@@ -203,15 +208,19 @@ def test_workers_and_the_cache_fit_the_control_groups_memory(groups, files, expe
     monkeypatch.setattr(host_memory, "CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(host_memory, "CGROUP_LIST_PATH", tmp_path / "groups")
     monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(total=64 * 10**9))
-    iterator = prefetch.BatchIterator(str, range(1), worker_count=1000, batch_bytes=1, use_processes=False)
-    assert iterator._process_count == expected // 4 // prefetch.PROCESS_MEMORY_BYTES
+    monkeypatch.setattr(prefetch, "PROCESS_MEMORY_BYTES", 10**8 - prefetch.BATCHES_PER_WORKER)
+    monkeypatch.setattr(prefetch.BatchIterator, "_start_processes", start_processes := mock.Mock())
+    prefetch.BatchIterator(str, range(1000), worker_count=1000, batch_bytes=1, use_processes=True)
+    assert start_processes.call_args.args[2] == expected // 4 // 10**8
     assert get_max_cache_bytes() == expected // 4
 
 
 UNGUARDED_SCRIPT = """
 import multiprocessing, signal, sys
 signal.alarm(120)  # The timeout of the test's reads.
-from sod_jax.data.pipeline.streams import ExampleSource, Stream, make_batch_iterator
+from sod_jax.data.pipeline.examples import ExampleSource
+from sod_jax.data.pipeline.streams import Stream
+from sod_jax.data.pipeline.streams import make_batch_iterator
 from sod_jax.data.preprocess import Preprocessing
 from sod_jax.data_builders import open_dataset
 
@@ -247,6 +256,8 @@ def test_hha_is_computed_once_for_a_dataset(tmp_path, monkeypatch):
     monkeypatch.setattr(hha, "encode", lambda depth, **options: calls.append(depth.name) or encode(depth, **options))
     directory = str(write_scenes(tmp_path, range(3)))
     for _ in range(2):
-        examples = ExampleSource([open_dataset(directory, {"depth"})], ("image", "depth"), Preprocessing(32, "hha"))
+        examples = ExampleSource(
+            [open_dataset(directory, {"depth"})], ("image", "depth"), Preprocessing.create(32, depth="hha")
+        )
         Stream(examples, 9, seed=0).make_batch(0)
     assert len(calls) == 3

@@ -11,10 +11,11 @@ from etils import epath
 
 from sod_jax import SodError
 from sod_jax.data.discovery.splits import validate_no_overlap
+from sod_jax.data.modalities.depth import precompute_inputs, precompute_targets
 from sod_jax.data.preprocess import Preprocessing
 from sod_jax.data.synthetic import make_scene, write_scenes
 from sod_jax.data_builders import example_reader, open_dataset, open_dataset_for_fields, prepare
-from sod_jax.data_builders.schema import encode_map
+from sod_jax.data_builders.storage import encode_map
 from sod_jax.io.images import read_image
 from tests.helpers import load_image, save_image
 from tests.io.memory_bucket import mount_memory_bucket
@@ -28,7 +29,7 @@ def cache(tmp_path, monkeypatch):
 
 
 def read_depth_targets(source):
-    return np.array(open_dataset(str(source), {"depth"}).get_depth_targets(Preprocessing(32)))
+    return np.array(precompute_targets(open_dataset(str(source), {"depth"}), Preprocessing(32)))
 
 
 def test_stored_images_decode_like_their_files(tmp_path):
@@ -40,7 +41,7 @@ def test_stored_images_decode_like_their_files(tmp_path):
         save_image(tmp_path / "set/RGB/5.jpg", image, icc_profile=DISPLAY_P3),
     ]
     dataset = open_dataset(str(tmp_path / "set"), ())
-    np.testing.assert_array_equal([dataset[i].image() for i in range(6)], list(map(read_image, paths)))
+    np.testing.assert_array_equal([dataset[i].read("image") for i in range(6)], list(map(read_image, paths)))
 
 
 def test_records_of_release_0_3_0_get_holes_and_srgb(source):
@@ -52,8 +53,8 @@ def test_records_of_release_0_3_0_get_holes_and_srgb(source):
         "image": save_image(source / "p3.png", image, icc_profile=DISPLAY_P3).read_bytes(),
     }
     record = dataclasses.replace(record, fields={**record.fields, **fields})
-    np.testing.assert_array_equal(record.depth().to_metres(), [[1, np.nan], [np.nan, 2]])
-    np.testing.assert_allclose(record.image(), convert_p3_to_srgb(image), atol=2)
+    np.testing.assert_array_equal(record.read("depth").to_metres(), [[1, np.nan], [np.nan, 2]])
+    np.testing.assert_allclose(record.read("image"), convert_p3_to_srgb(image), atol=2)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +80,7 @@ def test_precomputed_hha_is_used_unchanged(tmp_path):
     save_image(tmp_path / "set/RGB/a.png", image)
     save_image(tmp_path / "set/HHA/a.png", image[::-1])
     dataset = open_dataset_for_fields(str(tmp_path / "set"), ["depth"])
-    np.testing.assert_array_equal(dataset.get_depth_inputs(Preprocessing(32, "hha")), [image[::-1]])
+    np.testing.assert_array_equal(precompute_inputs(dataset, Preprocessing.create(32, depth="hha")), [image[::-1]])
 
 
 def test_another_unit_needs_its_scale_once(source):
@@ -88,7 +89,7 @@ def test_another_unit_needs_its_scale_once(source):
     prepare("assumed", source)
     prepare("stated", source, depth_scale=1000)
     actual = [
-        open_dataset(data, {"depth"})[0].depth().has_suspect_scale
+        open_dataset(data, {"depth"})[0].read("depth").has_suspect_scale
         for data in ("assumed:train", "assumed:train::scale=5000", "stated:train")
     ]
     assert actual == [True, False, False]
@@ -137,7 +138,7 @@ def test_a_directory_is_read_again_only_when_its_files_change(source, monkeypatc
         open_dataset(str(source), {"mask"})
     assert len(calls) == 5
     shutil.copy(source / "GT/scene_0001.png", source / "GT/scene_0000.png")
-    np.testing.assert_array_equal(open_dataset(str(source), {"mask"})[0].mask(), make_scene(1)[2])
+    np.testing.assert_array_equal(open_dataset(str(source), {"mask"})[0].read("mask"), make_scene(1)[2])
 
 
 @pytest.mark.parametrize("kept_fraction", [None, 0, 0.5], ids=["missing", "empty", "truncated"])
@@ -152,7 +153,7 @@ def test_a_missing_or_truncated_cache_file_is_rebuilt(source, cache, pattern, ke
     else:
         os.truncate(path, int(kept_fraction * path.stat().st_size))
     np.testing.assert_array_equal(read_depth_targets(source), expected)
-    np.testing.assert_array_equal(open_dataset(str(source), {"depth"})[4].image(), make_scene(4)[0])
+    np.testing.assert_array_equal(open_dataset(str(source), {"depth"})[4].read("image"), make_scene(4)[0])
 
 
 @pytest.mark.parametrize("change", ["edit", "move"])
@@ -183,7 +184,7 @@ def test_a_zip_is_prepared_within_a_bucket_and_a_truncated_download_is_repeated(
     prepare("mine", "gs://datasets/source.zip")
     [shard] = cache.rglob("*array_record*")
     os.truncate(shard, 1000)
-    np.testing.assert_array_equal(open_dataset("mine:train", ())[4].image(), make_scene(4)[0])
+    np.testing.assert_array_equal(open_dataset("mine:train", ())[4].read("image"), make_scene(4)[0])
 
 
 def test_an_unwritable_cache_names_its_variable(source, cache):

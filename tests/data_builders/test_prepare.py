@@ -87,7 +87,9 @@ def test_benchmarks_are_registered_and_described(name, source, data_dir):
     source.rename(source.with_name(name))
     builder.download_and_prepare(download_config=tfds.download.DownloadConfig(manual_dir=source.parent))
     assert len(tfds.data_source(name, split=builder.DEFAULT_SPLIT, data_dir=data_dir)) == 5
-    np.testing.assert_array_equal(open_dataset(f"{name}:{builder.DEFAULT_SPLIT}", ())[4].image(), make_scene(4)[0])
+    np.testing.assert_array_equal(
+        open_dataset(f"{name}:{builder.DEFAULT_SPLIT}", ())[4].read("image"), make_scene(4)[0]
+    )
 
 
 def test_a_prepared_dataset_stores_its_depth_kind(source):
@@ -95,7 +97,7 @@ def test_a_prepared_dataset_stores_its_depth_kind(source):
     with pytest.raises(SodError, match="--depth-kind"):
         prepare("mine", source)
     assert "nearer than its surroundings in 5 of 5" in prepare("mine", f"{source}::kind=near-dark").summary
-    assert open_dataset("mine:train", {"depth"})[0].depth().kind == "near-dark"
+    assert open_dataset("mine:train", {"depth"})[0].read("depth").kind == "near-dark"
     with pytest.raises(SodError, match="--overwrite"):
         prepare("mine", source, depth_kind="near-bright")
 
@@ -152,7 +154,7 @@ def test_splits_come_from_directories_or_lists(tmp_path):
     list_file = write_list(tmp_path / "val.txt", ["scene_0004", "scene_0000"])
     output = run_command("prepare", "b", "--source", tmp_path / "set", "--split", f"val={list_file}")
     assert "3 images of the source are in no list" in output
-    np.testing.assert_array_equal(open_dataset("b:val[1:]", ())[0].image(), make_scene(4)[0])
+    np.testing.assert_array_equal(open_dataset("b:val[1:]", ())[0].read("image"), make_scene(4)[0])
 
 
 @pytest.mark.slow
@@ -203,7 +205,7 @@ def test_a_zip_is_read_in_place(source, tmp_path):
         for name in ("../escaped.png", f"{tmp_path}/escaped.png", "__MACOSX/source/RGB/._a.png"):
             archive.writestr(name, b"x")
     prepare("zipped", tmp_path / "set.zip")
-    np.testing.assert_array_equal(open_dataset("zipped:train", {"mask"})[4].mask(), make_scene(4)[2])
+    np.testing.assert_array_equal(open_dataset("zipped:train", {"mask"})[4].read("mask"), make_scene(4)[2])
     assert not list(tmp_path.parent.rglob("escaped.png"))
 
 
@@ -214,7 +216,7 @@ def test_a_truncated_file_is_named_and_the_old_dataset_stays(source, directory):
     os.truncate(path, path.stat().st_size // 2)
     with pytest.raises(SodError, match=f"{directory}/scene_0003.png cannot be read"):
         prepare("mine", source, overwrite=True)
-    np.testing.assert_array_equal(open_dataset("mine:train", ())[3].image(), make_scene(3)[0])
+    np.testing.assert_array_equal(open_dataset("mine:train", ())[3].read("image"), make_scene(3)[0])
 
 
 def test_an_unsupported_image_is_named(tmp_path):
@@ -250,7 +252,7 @@ def test_examples_keep_their_order_over_several_shards(source, monkeypatch, data
     prepare("mine", source)
     assert len(list(data_dir.rglob("*array_record*"))) > 2
     dataset = open_dataset("mine:train", ())
-    np.testing.assert_array_equal([dataset[i].image() for i in range(5)], [make_scene(i)[0] for i in range(5)])
+    np.testing.assert_array_equal([dataset[i].read("image") for i in range(5)], [make_scene(i)[0] for i in range(5)])
 
 
 def test_a_truncated_dataset_is_rejected_and_prepared_again(source):
@@ -259,7 +261,7 @@ def test_a_truncated_dataset_is_rejected_and_prepared_again(source):
     with pytest.raises(SodError, match="missing or truncated"):
         open_dataset("mine:train", ())
     prepare("mine", source)
-    np.testing.assert_array_equal(open_dataset("mine:train", ())[4].image(), make_scene(4)[0])
+    np.testing.assert_array_equal(open_dataset("mine:train", ())[4].read("image"), make_scene(4)[0])
 
 
 def test_a_newer_format_is_rejected(source):

@@ -17,7 +17,7 @@ def test_a_source_whose_masks_have_no_role_is_rejected_until_they_are_named(sour
     with pytest.raises(SodError, match="::masks=labels"):
         open_dataset_for_fields(str(source), ["image"], ["mask"])
     run_command("prepare", "mine", "--source", f"{source}::masks=labels")
-    np.testing.assert_array_equal(open_dataset("mine:train", {"mask"})[2].mask(), make_scene(2)[2])
+    np.testing.assert_array_equal(open_dataset("mine:train", {"mask"})[2].read("mask"), make_scene(2)[2])
 
 
 def test_only_the_listed_images_of_voc_need_masks(source, tmp_path):
@@ -33,12 +33,12 @@ def test_only_the_listed_images_of_voc_need_masks(source, tmp_path):
     assert (
         "left out: scene_0001, scene_0003." in prepare("mine", source, splits={"train": tmp_path / "train.txt"}).summary
     )
-    np.testing.assert_array_equal(open_dataset("mine:train", {"mask"})[1].mask(), make_scene(2)[2])
+    np.testing.assert_array_equal(open_dataset("mine:train", {"mask"})[1].read("mask"), make_scene(2)[2])
 
 
 def test_the_registered_depth_is_stored(source):
     (source / "depth").rename(source / "aligned_depth")
     for index in range(5):
         save_image(source / f"depth/scene_000{index}.png", np.roll(make_scene(index)[1], 9, axis=1))
-    actual = open_dataset(str(source), {"depth"})[3].depth().values
+    actual = open_dataset(str(source), {"depth"})[3].read("depth").values
     np.testing.assert_array_equal(np.nan_to_num(actual), make_scene(3)[1])

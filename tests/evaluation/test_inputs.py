@@ -173,7 +173,7 @@ def test_figures_of_an_earlier_report_are_not_maps(tmp_path):
         ({"ground_truth": None}, "need masks"),
         ({"data": "a"}, "not both"),
         ({"output_directory": 1}, "output_directory must be"),
-        ({"output_directory": "gs://bucket/report"}, "local disk"),
+        ({"output_directory": "gs://bucket/report"}, "must be a local path"),
         ({"cost_file": "absent.csv"}, "cost_file"),
         ({"depth_scale": "1000"}, "scale"),
     ],

@@ -11,7 +11,7 @@ from sod_jax import SodError
 from sod_jax.data.preprocess import Preprocessing
 from sod_jax.evaluation import evaluate
 from sod_jax.evaluation import model_runs as model_comparison
-from sod_jax.evaluation.evaluator import compute_depth_error
+from sod_jax.evaluation.depth_error import compute_depth_error
 from sod_jax.inference.model_file import FILE_NAME, SavedModel, load_model, save_model
 from sod_jax.io.images import compute_digest, read_image
 from tests.helpers import load_image, make_random_variables, run_command, save_image
@@ -26,7 +26,9 @@ def models(scenes, tmp_path_factory):
     digests = frozenset({compute_digest(read_image(scenes / "train/RGB/scene_0003.png"))})
     for network, depth_input in {"pcanet": "hha", "synergy": None}.items():
         fields = {"width": 1 / 16} | ({} if depth_input else {"attention": False})
-        model = SavedModel(network, fields, {}, Preprocessing(32, depth_input), training_image_digests=digests)
+        model = SavedModel(
+            network, fields, {}, Preprocessing.create(32, depth=depth_input), training_image_digests=digests
+        )
         inputs = [np.zeros((1, 32, 32, 3), np.float32)] * len(model.module().inputs)
         params = make_random_variables(model.module(), inputs)["params"]
         write_model(root / network, dataclasses.replace(model, params=scale_kernels(params)))

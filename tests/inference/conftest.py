@@ -22,7 +22,7 @@ def models(tmp_path_factory):
         return np.float32(scale * rng.normal(size=leaf.shape))
 
     for name, depth_input in {"pcanet": "stretched-hha", "synergy": None}.items():
-        fields, preprocessing = {"width": 1 / 16}, Preprocessing(SIZE, depth_input)
+        fields, preprocessing = {"width": 1 / 16}, Preprocessing.create(SIZE, depth=depth_input)
         module = model_file.SavedModel(name, fields, {}, preprocessing).module()
         inputs = [np.zeros((1, SIZE, SIZE, 3), np.float32)] * len(module.inputs)
         shapes = jax.eval_shape(module.init, jax.random.key(0), *inputs)["params"]

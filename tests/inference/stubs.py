@@ -11,13 +11,14 @@ from sod_jax.inference.predictor import Predictor
 RED, BLUE = (220, 40, 30), (30, 90, 200)
 
 
-class RednessPredictor(Predictor):
+class RednessRunner:
     """Finds red regions, with an outline as blurred as a network's. `noise` is added to each image's logits."""
 
-    batch_size, outputs, attention_outputs = 4, ("saliency", "depth"), ()
+    batch_size, attention_outputs = 4, ()
 
-    def __init__(self, depth_input=None, size=64, noise=0.0):
-        self.preprocessing, self.module = Preprocessing(size, depth_input), types.SimpleNamespace(outputs=self.outputs)
+    def __init__(self, inputs, noise):
+        targets = {"saliency": "mask", "depth": "depth"}
+        self.module = types.SimpleNamespace(inputs=inputs, outputs=tuple(targets), targets=targets)
         self.noise, self.rng = noise, np.random.default_rng(0)
 
     def run(self, examples, outputs=("saliency",), *, skip_kernel_cache=False):
@@ -26,6 +27,12 @@ class RednessPredictor(Predictor):
             logit = cv2.GaussianBlur(np.clip((image[..., 0] - image[..., 2] - 10) / 20, -8, 8), (0, 0), 1.5)
             logit += np.float32(self.noise * self.rng.normal())
             yield tag, dict.fromkeys(outputs, logit)
+
+
+class RednessPredictor(Predictor):
+    def __init__(self, depth_input=None, size=64, noise=0.0):
+        self.preprocessing = Preprocessing.create(size, depth=depth_input)
+        self.runner = RednessRunner(tuple(self.preprocessing.encodings), noise)
 
 
 def draw_boxes(*boxes, height=96, width=128):

@@ -12,7 +12,6 @@ import pytest
 
 import sod_jax
 from sod_jax import SodError
-from sod_jax.data.depth.maps import DepthSettings
 from sod_jax.data.preprocess import Preprocessing
 from sod_jax.data.synthetic import make_scene
 from sod_jax.inference import model_file
@@ -38,7 +37,7 @@ def save_random_model(directory, name, **overrides):
     module_kwargs = module_kwargs | overrides
     if registration_path:
         runpy.run_path(REPOSITORY / registration_path)
-    preprocessing, rng = Preprocessing(SIZE, depth_input), np.random.default_rng(0)
+    preprocessing, rng = Preprocessing.create(SIZE, depth=depth_input), np.random.default_rng(0)
 
     def sample_leaf(path, leaf):
         if path[-1].key in ("var", "scale"):
@@ -60,8 +59,9 @@ def predict_scenes(model, count=3):
     examples, predictions = [], []
     for seed in range(count):
         image, depth = map(predictor.preprocessing.crop_and_resize, make_scene(seed)[:2])
-        examples.append(predictor.prepare(image, predictor.read_depth_input(image, depth, None, DepthSettings())))
-        predictions.append(predictor.predict(image, depth if "depth" in examples[0] else None))
+        arguments = {"depth": depth} if "depth" in predictor.module.inputs else {}
+        examples.append(predictor.read_example(image, predictor.preprocessing.open_readers(arguments)).inputs)
+        predictions.append(predictor.predict(image, **arguments))
     maps = {"saliency": np.stack([prediction.saliency for prediction in predictions])}
     if predictions[0].depth is not None:
         maps["predicted_depth"] = np.stack([prediction.depth for prediction in predictions])

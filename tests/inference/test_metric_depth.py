@@ -5,6 +5,7 @@ import pytest
 
 import sod_jax
 from sod_jax import SodError
+from sod_jax.data.modalities.depth import precompute_inputs
 from sod_jax.data.preprocess import Preprocessing
 from sod_jax.data_builders import open_dataset
 from tests.helpers import save_image
@@ -19,7 +20,7 @@ MILLIMETRES = np.where(IS_OBJECT, 2120 + COLUMNS, 4000 - 7 * ROWS).astype(np.uin
 def compute_dataset_input(directory, path, depth_scale=None, intrinsics=None):
     save_image(directory / "RGB/a.png", IMAGE)
     data = f"{directory}::scale={depth_scale or ''}::intrinsics={','.join(map(str, intrinsics or ()))}"
-    return open_dataset(data, {"depth"}).get_depth_inputs(Preprocessing(32, "hha"))
+    return precompute_inputs(open_dataset(data, {"depth"}), Preprocessing.create(32, depth="hha"))
 
 
 FUNCTIONS = {
@@ -30,7 +31,9 @@ FUNCTIONS = {
         RednessPredictor("unsigned").predict(IMAGE, path, **options).objects()
     ),
     "HHA input": lambda _, path, **options: RednessPredictor("stretched-hha").predict(IMAGE, path, **options),
-    "depth_input": lambda _, path, **options: Preprocessing(32, "hha").depth_input(path, IMAGE.shape, **options),
+    "depth_input": lambda _, path, **options: Preprocessing.create(32, depth="hha").depth_input(
+        path, IMAGE.shape, **options
+    ),
     "dataset": compute_dataset_input,
 }
 

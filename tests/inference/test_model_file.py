@@ -45,7 +45,7 @@ def write_edited_file(path, model, edit, *, keep_checksum):
         (lambda header, tensors: tensors.pop(KERNEL_NAME), False, f"lacks tensors .*: {KERNEL_NAME}"),
         (lambda header, tensors: tensors[KERNEL_NAME].put(3, np.nan), False, f"has NaN .* in {KERNEL_NAME}"),
         (lambda header, tensors: tensors.update({KERNEL_NAME: np.zeros(2)}), False, rf"has {KERNEL_NAME} of shape"),
-        (lambda header, tensors: header.update(format=2), True, "was written by a newer sod-jax"),
+        (lambda header, tensors: header.update(format=model_file.FORMAT + 1), True, "was written by a newer sod-jax"),
     ],
 )
 def test_a_corrupt_model_file_is_rejected_by_name(edit, keep_checksum, message, model, tmp_path):

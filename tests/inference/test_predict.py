@@ -214,7 +214,7 @@ def test_attention_maps_are_saved_per_module_and_scaled_to_their_maximum(synergy
     predict_files(dataset / "RGB/scene_0040.png", tmp_path / "out", model=synergy, save="attention")
     names = synergy.attention_outputs
     assert list_outputs(tmp_path / "out") == sorted(f"{name}/scene_0040.png" for name in names)
-    [(_, weights)] = synergy.run([(None, synergy.prepare(IMAGE))], names)
+    [(_, weights)] = synergy.runner.run([(None, synergy.read_example(IMAGE, {}).inputs)], names)
     for name in names:
         expected = np.asarray(jax.image.resize(weights[name], IMAGE.shape[:2], "linear"))
         actual = load_image(tmp_path / "out" / name / "scene_0040.png")
@@ -235,7 +235,7 @@ def test_hha_replaces_foreign_files_only_with_overwrite(dataset):
 
 @pytest.mark.slow
 def test_a_model_is_differentiable(synergy):
-    [image] = synergy.preprocessing.normalize({"image": synergy.prepare(IMAGE)["image"][None]})
+    [image] = synergy.preprocessing.normalize({"image": synergy.read_example(IMAGE, {}).inputs["image"][None]})
 
     @jax.jit
     @jax.value_and_grad

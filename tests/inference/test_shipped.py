@@ -10,7 +10,7 @@ import pytest
 
 import sod_jax
 from sod_jax import SodError
-from sod_jax.data.augmentation import underexpose_image
+from sod_jax.data.modalities.image import underexpose_image
 from sod_jax.data.synthetic import make_scene
 from sod_jax.demo import SAMPLE_DEPTH_PATH, SAMPLE_IMAGE_PATH
 from sod_jax.inference import model_file

@@ -76,7 +76,7 @@ def test_only_adapted_dense_layers_are_merged(network, kwargs):
     BACKBONES["bottleneck"] = BottleneckBackbone
     model = make_model(network, **kwargs)
     predictor = sod_jax.Predictor(model, dtype="float32")
-    [(_, actual)] = predictor.run([(0, {"image": IMAGE})])
+    [(_, actual)] = predictor.runner.run([(0, {"image": IMAGE})])
     expected = model.module().apply(model.variables, *model.preprocessing.normalize({"image": IMAGE[None]}))
     np.testing.assert_allclose(actual["saliency"], expected.saliency[0, ..., 0], atol=1e-4)
     assert "down" not in predictor.params.get("adapted", {})

@@ -93,7 +93,7 @@ def test_audio_that_starts_after_the_probed_part_of_a_stream_is_kept(tmp_path):
 
 def test_only_cutouts_and_overlays_have_audio(tmp_path):
     model = RednessPredictor()
-    model.attention_outputs = ("attention/block",)
+    model.runner.attention_outputs = ("attention/block",)
     source = write_clip_with_tone(tmp_path / "a.mkv", "libx264", "aac")
     predict_files(source, tmp_path / "out", model=model, save="mask,depth,attention,cutout,overlay")
     track_counts = {}

@@ -11,9 +11,10 @@ COLORS = [BLUE, (190, 40, 30), (40, 170, 60), (200, 160, 130), (118, 118, 118), 
 
 
 class RecordingPredictor(RednessPredictor):
-    def prepare(self, image, depth_input=None):
-        self.image = image
-        return super().prepare(image, depth_input)
+    def read_example(self, source, readers):
+        example = super().read_example(source, readers)
+        self.image = example.prediction_inputs.image.rgb
+        return example
 
 
 def draw_bars(values):

@@ -7,6 +7,7 @@ import pytest
 
 import sod_jax
 from sod_jax import SodError
+from sod_jax.models.base import TrainingMode
 from sod_jax.models.registry import make_network
 
 pytestmark = pytest.mark.usefixtures("restore_registries")
@@ -90,7 +91,9 @@ def test_every_rng_stream_exists_in_training_only(stream):
 
     network, image = make_network("net", {}, size=32), jnp.zeros((1, 32, 32, 3))
     variables = network.init(jax.random.key(0), image)
-    assert (network.apply(variables, image, train=True, rng=jax.random.key(0)).saliency == 1).all()
+    assert (
+        network.apply_in_training(variables, [image], TrainingMode(0, jax.random.key(0), []))[0].saliency == 1
+    ).all()
     assert (network.apply(variables, image).saliency == 0).all()
 
 

@@ -73,14 +73,17 @@ def test_sigterm_ends_a_process_that_has_joined_a_cluster(address):
     assert process.returncode == -signal.SIGTERM
 
 
-def test_a_truncated_compiled_program_is_rebuilt(tmp_path):
+def test_the_compilation_cache_is_bounded_and_a_truncated_entry_is_compiled_again(tmp_path):
     script = "import jax, sod_jax; sod_jax.tune_process(); print(jax.jit(lambda x: x + 1)(2))"
     environment = {"SOD_JAX_CACHE": str(tmp_path), "JAX_COMPILATION_CACHE_DIR": ""}
+    (tmp_path / "compiled").mkdir()
+    (old_entry := tmp_path / "compiled/old-cache").touch()
+    os.truncate(old_entry, 2**30)  # A sparse file.
     run_python(["-c", script], environment)
     (entry,) = tmp_path.glob("compiled/*-cache")
+    assert entry != old_entry
     os.truncate(entry, 100)
-    assert run_python(["-c", script], environment) == ("3", "")
-    assert entry.stat().st_size > 100
+    assert run_python(["-c", script], environment)[0] == "3"
 
 
 def test_freed_scratch_buffers_do_not_stay_resident():

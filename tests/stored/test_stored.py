@@ -1,7 +1,7 @@
 """What a release stored must open in every later one. Never regenerate an archive here; add one for a new format.
 
-`format1.tar.xz` was written by 0.1.0. `release-0.3.0.tar.xz` and `compact-0.3.0.safetensors` were written by 0.3.0, and
-`expected.npz` in that archive holds 0.3.0's predictions and the losses of its uninterrupted runs.
+`format1.tar.xz` was written by 0.1.0, and each other file by the release in its name. `expected.npz` in an archive
+holds that release's predictions and the losses of its uninterrupted runs.
 """
 
 import json
@@ -46,9 +46,17 @@ def test_model_files_of_the_papers_networks_predict_as_before(name, extract):
     np.testing.assert_allclose(prediction.saliency[::4, ::4], np.load("saliency.npz")[name], atol=2e-4)
 
 
-@pytest.mark.parametrize(("name", "output"), [("lean", "saliency"), ("lean", "depth"), ("lean_rgbd", "saliency")])
-def test_lean_model_files_predict_as_before(name, output, extract):
-    extract("release-0.3.0")
+@pytest.mark.parametrize(
+    ("release", "name", "output"),
+    [
+        ("0.3.0", "lean", "saliency"),
+        ("0.3.0", "lean", "depth"),
+        ("0.3.0", "lean_rgbd", "saliency"),
+        ("0.5.0", "lean_rgbd", "saliency"),
+    ],
+)
+def test_lean_model_files_predict_as_before(release, name, output, extract):
+    extract(f"release-{release}")
     prediction = sod_jax.load(f"{name}.safetensors", dtype="float32").predict(IMAGE, DEPTH if "rgbd" in name else None)
     expected = np.load("expected.npz")[f"{name}_{output}"]
     np.testing.assert_allclose(getattr(prediction, output)[::4, ::4], expected, atol=2e-4)
@@ -66,14 +74,17 @@ def test_a_compact_model_predicts_as_before(extract):
     np.testing.assert_allclose(prediction.depth[::10, ::10], expected["compact_depth"], atol=2e-4)
 
 
-@pytest.mark.parametrize(("archive", "intrinsics"), [("format1", (110, 110, 64, 48)), ("release-0.3.0", None)])
+@pytest.mark.parametrize(
+    ("archive", "intrinsics"),
+    [("format1", (110, 110, 64, 48)), ("release-0.3.0", None), ("release-0.5.0", (110, 110, 64, 48))],
+)
 def test_a_prepared_dataset_holds_its_source(archive, intrinsics, extract):
     extract(archive)
     record = open_dataset("scenes:train", {"mask", "depth"})[0]
-    np.testing.assert_array_equal(record.image(), read_image(IMAGE))
-    np.testing.assert_array_equal(record.mask(), load_image("scenes/GT/scene_0000.png"))
-    np.testing.assert_array_equal(record.depth().values, load_image(DEPTH))
-    assert (record.depth().scale, record.depth().intrinsics) == (1000, intrinsics)
+    np.testing.assert_array_equal(record.read("image"), read_image(IMAGE))
+    np.testing.assert_array_equal(record.read("mask"), load_image("scenes/GT/scene_0000.png"))
+    np.testing.assert_array_equal(record.read("depth").values, load_image(DEPTH))
+    assert (record.read("depth").scale, record.read("depth").intrinsics) == (1000, intrinsics)
 
 
 @pytest.mark.slow
@@ -109,3 +120,27 @@ def test_an_interrupted_run_continues_as_its_release_would_have(name, arguments,
         save_image(Path("scenes/GT/scene_0000.png"), load_image("scenes/GT/scene_0001.png"))
         with pytest.raises(SodError, match="content_digests"):
             run_command(*command)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "config", "settings"),
+    [
+        ("two_streams", "rgb_small", {"data.rgb": "scenes:train", "rgb_per_rgbd": 1, "augment.darken": 0.5}),
+        (
+            "depth_input",
+            "rgbd_small",
+            {"depth_input": "stretched-hha", "augment.depth_invert": 0, "augment.depth_swap": 0.5, "ema_decay": 0.9},
+        ),
+    ],
+)
+def test_a_run_with_a_seed_and_augmentation_continues_with_the_same_batches(name, config, settings, extract):
+    extract("release-0.5.0")
+    settings = SETTINGS | settings | {"steps": 6, "seed": 5, "log_every": 1, "optimizer.warmup_steps": 0}
+    settings |= {"weights": "random", "model.backbone": "vgg16", "model.width": 0.016}
+    settings |= {"augment.color_jitter": 0.3, "augment.rotation": 10}
+    workdir = Path(f"{name}_workdir")
+    assert len(read_metrics(workdir)) == 3
+    sod_jax.train(sod_jax.load_config(config, settings, rgbd="scenes:train"), workdir)
+    losses = [row["loss"] for row in read_metrics(workdir)]
+    np.testing.assert_allclose(losses, np.load("expected.npz")[f"{name}_losses"], rtol=1e-5)

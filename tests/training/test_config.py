@@ -5,7 +5,8 @@ import pytest
 
 import sod_jax
 from sod_jax import SodError
-from sod_jax.training.config.loading import BUILT_IN_CONFIGS, load_config, resolve_config
+from sod_jax.training.config.loading import BUILT_IN_CONFIGS, load_config
+from sod_jax.training.config.resolution import resolve_config
 from sod_jax.training.step_runner import validate_batch_size
 from tests.helpers import load_method
 

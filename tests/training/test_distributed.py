@@ -7,8 +7,8 @@ import jax
 import numpy as np
 import pytest
 
-from sod_jax import benchmarking
 from sod_jax.inference.forward import forward
+from sod_jax.training.batches import make_random_fields
 from sod_jax.training.state import init_random_state
 from sod_jax.training.step import make_pmapped_step
 from sod_jax.training.step_runner import shard_batches
@@ -112,14 +112,14 @@ def test_a_host_exits_when_the_other_is_killed_and_both_save_when_one_is_termina
 @pytest.mark.parametrize(("platform", "kernel_target"), [("tpu", "tpu"), ("cuda", "gpu")])
 def test_steps_lower_for_accelerators(name, platform, kernel_target):
     method = load_method(name, {"dtype": "bfloat16"})
-    network, size, preprocessing = method.module, method.config.size, benchmarking.make_default_preprocessing(method)
+    network, size, preprocessing = method.module, method.config.size, method.default_preprocessing
     state = jax.eval_shape(lambda: init_random_state(method))
-    batches = {key: benchmarking.make_random_fields(fields, 2, size) for key, fields in method.fields_by_stream.items()}
+    batches = {key: make_random_fields(fields, 2, size) for key, fields in method.fields_by_stream.items()}
     train = jax.jit(make_pmapped_step(method, preprocessing, kernel_target))
     predict = jax.jit(lambda *arguments: forward(network, preprocessing, ["saliency"], kernel_target, *arguments))
     for function, arguments in [
         (train, (state, shard_batches(batches, 1), np.zeros(1, np.int32), np.zeros(1, np.int32))),
-        (predict, ({"params": state.params["network"]}, benchmarking.make_random_fields(network.inputs, 2, size))),
+        (predict, ({"params": state.params["network"]}, make_random_fields(network.inputs, 2, size))),
     ]:
         text = jax.export.export(function, platforms=[platform])(*arguments).mlir_module()
         assert "xbf16>" in text

@@ -60,7 +60,7 @@ def test_every_output_is_supervised_and_the_saved_variables_fit_the_plain_module
     assert np.abs(predictor.variables["batch_stats"]["BatchNorm_0"]["mean"]).min() > 0
     np.testing.assert_array_equal(predictor.predict(image, depth).saliency, predictor.predict(image, depth).saliency)
     inputs = {"image": image[:32, :32], "depth": image[32:64, :32]}
-    [(_, actual)] = predictor.run([(0, inputs)])
+    [(_, actual)] = predictor.runner.run([(0, inputs)])
     arguments = predictor.preprocessing.normalize({field: x[None] for field, x in inputs.items()})
     expected = user_classes["LinenNet"]((3, 5)).apply(predictor.variables, *arguments)["saliency"]
     np.testing.assert_allclose(actual["saliency"], expected[0, ..., 0], atol=1e-5)
@@ -153,7 +153,7 @@ def test_attention_maps_are_the_mean_of_the_sown_weights(train, user_classes):
     predictor = sod_jax.load(train("linen", {"model.attention": True}))
     assert predictor.attention_outputs == ("attention/attention",)
     inputs = dict.fromkeys(("image", "depth"), make_scene(0)[0][:32, :32])
-    [(_, maps)] = predictor.run([(0, inputs)], predictor.attention_outputs)
+    [(_, maps)] = predictor.runner.run([(0, inputs)], predictor.attention_outputs)
     arguments = predictor.preprocessing.normalize(jax.tree.map(lambda x: x[None], inputs))
     _, collections = user_classes["LinenNet"](attention=True).apply(
         predictor.variables, *arguments, mutable="intermediates"

@@ -16,7 +16,6 @@ from sod_jax import SodError
 from sod_jax.data.pipeline.streams import Stream
 from sod_jax.runtime import cpu
 from sod_jax.training import validation
-from sod_jax.training.config import migration as config_migration
 from sod_jax.training.inputs import open_training_data
 from tests import helpers
 from tests.helpers import STEPS, load_image, load_method, read_latest_checkpoint, read_metrics, run_command, save_image
@@ -111,8 +110,8 @@ def test_precomputed_hha_is_used_unchanged(scenes, tmp_path):
     data = open_training_data(load_method("pcanet_tiny", {"data.rgbd": directory}))
     expected = [data.preprocessing.crop_and_resize(load_image(path)) for path in sorted(directory.glob("HHA/*.png"))]
     np.testing.assert_array_equal(data.streams["rgbd"].examples.load(0)["depth"], expected[0])
-    assert data.preprocessing.depth == "hha"
-    np.testing.assert_allclose(data.preprocessing.depth_mean, np.mean(expected, axis=(0, 1, 2)), atol=1e-3)
+    assert data.preprocessing.encodings["depth"] == "hha"
+    np.testing.assert_allclose(data.preprocessing.formats[1].mean, np.mean(expected, axis=(0, 1, 2)), atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -155,13 +154,11 @@ def test_resume_is_rejected_after_masks_or_depth_change(path, key, workdirs, sce
         run_command(*arguments)
 
 
-def test_added_and_renamed_config_keys_are_migrated(finished_workdir, train, monkeypatch):
+def test_added_config_keys_are_migrated(finished_workdir, train):
     def restore_earlier_keys(stored):
         del stored["optimizer"]["power"], stored["ema_decay"]
-        stored["resolution"] = stored.pop("size")
 
     edit_stored_config(finished_workdir, restore_earlier_keys)
-    monkeypatch.setitem(config_migration.RENAMED_KEYS, "resolution", "size")
     with pytest.raises(SodError, match=r"optimizer.power: 0.9 -> 2.0$"):
         train("--config.optimizer.power=2")
     assert len(read_metrics(train("--config.steps=7"))) == 7

@@ -8,13 +8,16 @@ from collections.abc import Iterable
 import numpy as np
 
 from sod_jax.data.depth.maps import KIND_HINT, KINDS, UNSIGNED, Depth, DepthSettings, UnknownDepthKind
-from sod_jax.data.discovery.roles import DEPTH_WORDS, DISPARITY_WORDS, split_words
+from sod_jax.data.words import split_words
 from sod_jax.errors import format_list
 from sod_jax.io import images
 from sod_jax.io.depth_files import read_raw_depth
 from sod_jax.io.files import File, split_path
 
 log = logging.getLogger(__name__)
+
+DEPTH_WORDS = {"depth", "depths"}
+DISPARITY_WORDS = {"disparity", "disparities", "disp"}
 
 
 def read_depth(source: images.Source, settings: DepthSettings) -> Depth:

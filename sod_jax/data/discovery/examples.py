@@ -1,4 +1,4 @@
-"""Finding the images, depth maps and masks in a dataset's directories, and pairing them."""
+"""Finding the images, other inputs and masks in a dataset's directories, and pairing them."""
 
 import collections
 import dataclasses
@@ -17,15 +17,14 @@ from sod_jax.data.discovery.layout import (
 )
 from sod_jax.data.discovery.pairing import index_by_stem, match_by_stem
 from sod_jax.data.discovery.roles import (
-    DIRECTORY_ROLE_WORDS,
-    OPTION_OF_ROLE,
-    ROLES,
+    MASK_ROLE,
     SPLIT_WORDS,
-    find_keyword,
     get_directory_role,
+    get_roles,
     is_registered_to_image,
     strip_split_word,
 )
+from sod_jax.data.words import find_keyword
 from sod_jax.errors import SodError, format_list
 from sod_jax.io.files import VIDEO_SUFFIXES, File, is_image_file, list_files, list_source
 from sod_jax.io.storage import as_path, resolve_path
@@ -58,13 +57,13 @@ class ExampleFiles:
 def get_dataset_label(source: str) -> str:
     """Returns a dataset's name in reports: `NLPR` for `NLPR/GT`, and `NLPR/test` for `NLPR/test`."""
     path = resolve_path(source)
-    path = path.parent if path.name.lower() in DIRECTORY_ROLE_WORDS["mask"] else path
+    path = path.parent if path.name.lower() in MASK_ROLE.directory_words else path
     is_split = any(path.name.lower() in words for words in SPLIT_WORDS.values())
     return f"{path.parent.name}/{path.name}" if is_split else path.name.removesuffix(".zip")
 
 
 def find_examples(
-    source: str, directories: Mapping[str, str], roles: Collection[str] = ROLES, *, allow_missing: bool = False
+    source: str, directories: Mapping[str, str], roles: Collection[str] | None = None, *, allow_missing: bool = False
 ) -> list[ExampleFiles]:
     """Returns the examples in a directory or a zip, sorted by name, and logs the files that none of them has.
 
@@ -72,13 +71,14 @@ def find_examples(
         source: The directory or zip.
         directories: By role, the subdirectory whose name does not give that role. A name with a slash is a path to
             a directory anywhere, and an empty name leaves the role out.
-        roles: The roles to pair. The files of other roles are ignored.
+        roles: The roles to pair, by default all. The files of other roles are ignored.
         allow_missing: Whether the caller runs `validate_complete`, on the examples that it selects.
 
     Raises:
         SodError: If no images are found, files cannot be paired, or a directory that is not read may hold the masks.
     """
-    roles = [role for role in ROLES if role == "image" or (role in roles and directories.get(role) != "")]
+    requested_roles = {role for role in (get_roles() if roles is None else roles) if directories.get(role) != ""}
+    roles = [role for role in get_roles() if role == "image" or role in requested_roles]
     files_by_path = _list_directories(source, directories)
     path_sets = {
         role: _take_directory(source, role, setting, files_by_path)
@@ -106,7 +106,7 @@ def find_examples(
             raise SodError(
                 f"{source} has no directory '{directories[role]}' with image files beside its images. It has: "
                 f"{omissions.format_directories(all_sets)}. For one elsewhere, give its path, as in "
-                f"::{OPTION_OF_ROLE[role]}=./PATH."
+                f"::{get_roles()[role].option}=./PATH."
             )
     used_ids, image_sets = set(map(id, used_sets)), [group["image"] for group in groups]
     unused_sets = [file_set for file_set in file_sets if id(file_set) not in used_ids]
@@ -120,7 +120,7 @@ def find_examples(
 
 def validate_complete(examples: Sequence[ExampleFiles]) -> None:
     """Rejects images for which a directory of their dataset has no file."""
-    for role in ROLES:
+    for role in get_roles():
         if images := [example.files["image"] for example in examples if role in example.missing_roles]:
             raise SodError(
                 f"No {role} file has the stem of {format_list(images)}. Add it, remove the image, or select the other "
@@ -177,8 +177,8 @@ def _choose_set(source: str, role: str, candidates: Sequence[FileSet]) -> FileSe
         return candidates[0]
     keys = [re.sub(r"[\W_]", "", candidate.name).lower() for candidate in candidates]
     published = [item for item, key in zip(candidates, keys, strict=True) if SUPERSEDED_NAMES.get(key) not in keys]
-    registered = [item for item in candidates if role in ("depth", "hha") and is_registered_to_image(item.name)]
-    option, names = OPTION_OF_ROLE[role], omissions.format_directories(candidates)
+    registered = [item for item in candidates if role not in ("image", "mask") and is_registered_to_image(item.name)]
+    option, names = get_roles()[role].option, omissions.format_directories(candidates)
     for matches, cause in ((registered, "is registered to the images"), (published, "the benchmark uses")):
         if len(matches) == 1:
             log.warning("%s: of %s, reading the %s in %s, which %s.", source, names, option, matches[0].name, cause)

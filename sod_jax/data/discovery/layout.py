@@ -5,7 +5,8 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from sod_jax.data.discovery.pairing import get_stem_role, strip_role_affixes
-from sod_jax.data.discovery.roles import SPLIT_WORDS, find_keyword, get_directory_role, strip_split_word
+from sod_jax.data.discovery.roles import SPLIT_WORDS, get_directory_role, get_roles, strip_split_word
+from sod_jax.data.words import find_keyword
 from sod_jax.io.files import ARRAY_SUFFIXES, File
 
 type Parts = tuple[str, ...]
@@ -113,5 +114,6 @@ def separate_companions(file_set: FileSet) -> list[FileSet]:
 
 
 def select_readable_files(files: Iterable[File], role: str | None) -> list[File]:
-    """Returns the files that can have `role`: only depth is read from `.npy` and `.mat` files."""
-    return [file for file in files if role == "depth" or file.suffix not in ARRAY_SUFFIXES]
+    """Returns the files that can have `role`. Only some roles are read from `.npy` and `.mat` files."""
+    accepts_arrays = role is not None and get_roles()[role].accepts_arrays
+    return [file for file in files if accepts_arrays or file.suffix not in ARRAY_SUFFIXES]

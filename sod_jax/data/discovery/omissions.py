@@ -6,7 +6,7 @@ import logging
 from collections.abc import Collection, Sequence
 
 from sod_jax.data.discovery.layout import FileSet, select_readable_files
-from sod_jax.data.discovery.roles import OPTION_OF_ROLE, strip_split_word
+from sod_jax.data.discovery.roles import get_roles, strip_split_word
 from sod_jax.errors import SodError, format_list
 from sod_jax.io.files import File
 
@@ -19,7 +19,7 @@ def report_unused_sets(source: str, unused_sets: Sequence[FileSet], image_sets: 
     for file_set in unused_sets:
         files_by_setting[file_set.role, _get_setting_value(file_set, image_sets)] += file_set.files
     for (role, value), files in files_by_setting.items():
-        options = [OPTION_OF_ROLE[role]] if role else ["masks", "depth", "hha", "images"]
+        options = [get_roles()[name].option for name in ([role] if role else dict.fromkeys(["mask", *get_roles()]))]
         settings = " or ".join(f"::{option}={value}" for option in options)
         cause = "are not paired with the images" if role else "have no role"
         log_unused_files(source, files, f"{cause}. To read them, append {settings} to the dataset's path")

@@ -1,39 +1,57 @@
 """Pairing the files of an example by their stems."""
 
 import collections
+import functools
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
-from sod_jax.data.discovery.roles import STEM_ROLE_WORDS, find_keyword
+from sod_jax.data.discovery.roles import get_roles
+from sod_jax.data.modalities import MODALITIES
 from sod_jax.errors import SodError, format_list
 from sod_jax.io.files import ARRAY_SUFFIXES, IMAGE_SUFFIXES, File, split_path
 
-_ROLE_WORD = "|".join(sorted(word for words in STEM_ROLE_WORDS.values() for word in words))
-_ROLE_SUFFIX = re.compile(rf"[-_. ]({_ROLE_WORD})$", re.IGNORECASE)
-# A number must follow, or `mask_shop.jpg` would be a mask.
-_ROLE_PREFIX = re.compile(rf"^({_ROLE_WORD})[-_. ]?(?=\d)", re.IGNORECASE)
-_ROLE_AFFIX = re.compile(rf"([-_. ]|{_ROLE_WORD})*", re.IGNORECASE)
 _TOKEN = re.compile(r"[^\W\d_]+|\d+|.", re.DOTALL)
 
 type Affixes = tuple[str, str]  # A prefix and a suffix.
 
 
+class _RolePatterns(NamedTuple):
+    role_by_word: dict[str, str]
+    suffix: re.Pattern[str]
+    prefix: re.Pattern[str]  # A number must follow, or `mask_shop.jpg` would be a mask.
+    affix: re.Pattern[str]
+
+
+def _get_patterns() -> _RolePatterns:
+    return _compile_patterns(tuple(MODALITIES.values()))
+
+
+@functools.cache
+def _compile_patterns(_modalities: tuple[object, ...]) -> _RolePatterns:
+    role_by_word = {word: name for name, role in get_roles().items() for word in role.stem_words}
+    word = "|".join(map(re.escape, sorted(role_by_word)))
+    patterns = (rf"[-_. ]({word})$", rf"^({word})[-_. ]?(?=\d)", rf"([-_. ]|{word})*")
+    return _RolePatterns(role_by_word, *(re.compile(pattern, re.IGNORECASE) for pattern in patterns))
+
+
 def get_stem_role(stem: str) -> str | None:
     """Returns the role that a stem names by a suffix (`a_Depth`) or by a prefix before a number (`depth_0000`)."""
-    match = _ROLE_SUFFIX.search(stem) or _ROLE_PREFIX.search(stem)
-    return find_keyword([match[1].lower()], STEM_ROLE_WORDS) if match else None
+    patterns = _get_patterns()
+    match = patterns.suffix.search(stem) or patterns.prefix.search(stem)
+    return patterns.role_by_word.get(match[1].lower()) if match else None
 
 
 def strip_role_suffix(stem: str) -> str:
     """Returns the stem without the suffix that names its role: `a` for `a_Depth`."""
-    return _ROLE_SUFFIX.sub("", stem)
+    return _get_patterns().suffix.sub("", stem)
 
 
 def strip_role_affixes(stem: str) -> str:
     """Returns the stem without the prefix and the suffix that name its role: `0000` for `depth_0000`."""
-    return _ROLE_PREFIX.sub("", strip_role_suffix(stem))
+    return _get_patterns().prefix.sub("", strip_role_suffix(stem))
 
 
 def parse_listed_stem(line: str) -> str:
@@ -90,7 +108,7 @@ def _match_without_common_affixes(stems: Collection[str], files: Mapping[str, Fi
     stem_variants, file_variants = _strip_common_affixes(stems), _strip_common_affixes(files)
     for stem_affixes, stem_by_key in stem_variants.items():
         for file_affixes, file_stem_by_key in file_variants.items():
-            if any(_ROLE_AFFIX.fullmatch("".join(affixes)) for affixes in (stem_affixes, file_affixes)):
+            if any(_get_patterns().affix.fullmatch("".join(affixes)) for affixes in (stem_affixes, file_affixes)):
                 keys = stem_by_key.keys() & file_stem_by_key.keys()
                 if len(keys) > len(best):
                     best = {stem: files[file_stem_by_key[key]] for key, stem in stem_by_key.items() if key in keys}

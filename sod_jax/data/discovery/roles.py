@@ -1,54 +1,35 @@
-"""The words in the names of directories and files that give their role (image, depth, HHA, mask) or their split."""
+"""The role (image, mask or a modality's) and the split that the name of a directory or a file gives."""
 
 import re
-from collections.abc import Mapping, Sequence
 
-DEPTH_WORDS = {"depth", "depths"}
-DISPARITY_WORDS = {"disparity", "disparities", "disp"}
-# A directory has the first role of which its name contains a word.
-DIRECTORY_ROLE_WORDS = {
-    "hha": {"hha"},
-    "depth": DEPTH_WORDS | DISPARITY_WORDS,
-    "mask": {"gt", "gts", "mask", "masks", "groundtruth", "truth", "segmentationclass"},
-    "image": {"rgb", "image", "images", "im", "img", "imgs", "lr", "color", "colour"},
-}
+from sod_jax.data.modalities import MODALITIES, Role
+from sod_jax.data.words import find_keyword, split_words
+
+MASK_ROLE = Role("masks", ("gt", "gts", "mask", "masks", "groundtruth", "truth", "segmentationclass"), ("gt", "mask"))
 # A directory with one of these words, such as COD10K's `GT_Edge`, holds outlines and has no role.
 EDGE_WORDS = {"edge", "edges", "contour", "contours", "boundary", "boundaries"}
 REGISTRATION_WORDS = {"align", "aligned", "registered"}
-# The words that give a file's role in its stem, as in `a_Depth.png` and `depth_0000.png`.
-STEM_ROLE_WORDS = {
-    "image": {"rgb", "ori", "image", "img", "color", "colour"},
-    "depth": {"depth", "disparity", "disp"},
-    "hha": {"hha"},
-    "mask": {"gt", "mask"},
-}
 SPLIT_WORDS = {
     "train": {"train", "tr", "trainset", "training"},
     "val": {"val", "valset", "valid", "validation"},
     "test": {"test", "te", "testset", "testing"},
 }
-# The key of the `::key=DIRECTORY` setting that names each role's directory.
-OPTION_OF_ROLE = {"image": "images", "depth": "depth", "hha": "hha", "mask": "masks"}
-ROLES = tuple(OPTION_OF_ROLE)
 
 _SPLIT_WORD = "|".join(sorted(word for words in SPLIT_WORDS.values() for word in words))
 _SPLIT_AFFIX = re.compile(rf"^({_SPLIT_WORD})[-_ ](?=.)|(?<=.)[-_ ]({_SPLIT_WORD})$", re.IGNORECASE)
 
 
-def split_words(name: str) -> set[str]:
-    """Returns the lower-case words of a name in snake case, kebab case or camel case, and the whole name."""
-    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)} | {name.lower()}
-
-
-def find_keyword(names: Sequence[str], vocabulary: Mapping[str, set[str]]) -> str | None:
-    """Returns the key of `vocabulary` for the last of `names` that contains one of its words."""
-    keys = (key for name in reversed(names) for key, words in vocabulary.items() if words & split_words(name))
-    return next(keys, None)
+def get_roles() -> dict[str, Role]:
+    """Returns every role by name. A name with the words of several, such as `depth_images`, has the first."""
+    roles = {name: role for modality in MODALITIES.values() for name, role in modality.roles.items()}
+    image_role = roles.pop("image")
+    return roles | {"mask": MASK_ROLE, "image": image_role}
 
 
 def get_directory_role(name: str) -> str | None:
     """Returns the role that a directory's name gives, if any."""
-    return None if split_words(name) & EDGE_WORDS else find_keyword([name], DIRECTORY_ROLE_WORDS)
+    vocabulary = {key: role.directory_words for key, role in get_roles().items()}
+    return None if split_words(name) & EDGE_WORDS else find_keyword([name], vocabulary)
 
 
 def strip_split_word(name: str) -> str:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from sod_jax.data.depth.maps import DepthSettings
-from sod_jax.data.discovery.roles import OPTION_OF_ROLE
+from sod_jax.data.discovery.roles import get_roles
 from sod_jax.errors import SodError, make_unknown_name_error
 from sod_jax.io.storage import as_path
 
@@ -40,12 +40,12 @@ class DataSpec:
         if not isinstance(data, str | os.PathLike):
             raise SodError(f"A dataset must be given as a path or as 'NAME:split', not as {data!r}.")
         location, *settings = os.fspath(data).split("::")
-        options = {}
+        options, role_options = {}, {name: role.option for name, role in get_roles().items()}
         for setting in settings:
             key, has_value, value = setting.partition("=")
             if not has_value:
                 raise SodError(f"In '{data}', '{setting}' is not of the form key=value.")
-            if key not in (keys := [*DEPTH_KEYS, *OPTION_OF_ROLE.values(), "split"]):
+            if key not in (keys := [*DEPTH_KEYS, *role_options.values(), "split"]):
                 raise make_unknown_name_error("dataset setting", key, keys)
             options[key] = value
         split = options.get("split", "")
@@ -57,7 +57,7 @@ class DataSpec:
             raise SodError(f"'{data}' is not a directory, NAME:split or NAME:split[START:STOP].")
         rows = slice(*(int(bound) if bound else None for bound in match.groups()[1:]))
         depth = DepthSettings.parse(*(options.get(key) for key in DEPTH_KEYS))
-        directories = {role: options[key].rstrip("/") for role, key in OPTION_OF_ROLE.items() if key in options}
+        directories = {role: options[key].rstrip("/") for role, key in role_options.items() if key in options}
         names = [name.casefold() for name in directories.values() if name]
         if len(set(names)) < len(names):
             raise SodError(f"'{data}' names one directory for two roles. Give each role its own.")

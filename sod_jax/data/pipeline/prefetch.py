@@ -1,4 +1,4 @@
-"""Computing batches ahead of time: on threads, and in Grain's worker processes once threads are too slow."""
+"""Computing batches ahead of time: on threads or in Grain's worker processes."""
 
 import contextlib
 import ctypes
@@ -9,7 +9,6 @@ import shutil
 import signal
 import sys
 import threading
-import time
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,10 +21,6 @@ from sod_jax.data.pipeline.shared_memory import SHARED_MEMORY_DIRECTORY, BufferP
 from sod_jax.errors import SodError
 from sod_jax.runtime.host_memory import get_memory_limit
 
-# Processes replace threads once the consumer has waited about as long as processes take to start, and for at least
-# this fraction of its time. A run that is short, or that computes for longer than it reads, never starts any.
-PROCESS_START_SECONDS = 5.0
-MIN_WAIT_FRACTION = 0.05
 PROCESS_MEMORY_BYTES = 300 * 10**6
 BATCHES_PER_WORKER = 6  # Being made, in Grain's queue and buffer, and held by the consumer.
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # Parameters of glibc's `mallopt`.
@@ -41,9 +36,9 @@ class BatchIterator[T](Iterator[T]):
         *,
         worker_count: int,
         batch_bytes: int,
-        use_processes: bool | None,
+        use_processes: bool,
     ) -> None:
-        """Creates the iterator. No worker starts before the first batch is requested.
+        """Starts the workers.
 
         Args:
             make_batch: A pure function that can be pickled.
@@ -51,50 +46,35 @@ class BatchIterator[T](Iterator[T]):
             worker_count: The largest number of threads or processes. Fewer are used if their batches would not fit in a
                 quarter of the memory, or in half of the free shared memory.
             batch_bytes: The size of the largest batch.
-            use_processes: True for processes, False for threads, or None to start with threads and switch if necessary.
+            use_processes: Whether the workers are processes, if any fit, rather than threads.
         """
-        self._make_batch, self._remaining_steps, self._batch_bytes = make_batch, steps, batch_bytes
-        worker_bytes = BATCHES_PER_WORKER * batch_bytes
-        memory_bytes = get_memory_limit() // 4
+        self._remaining_count = len(steps)
+        self._pool: BufferPool | None = None
+        self._ready_results: list[Any] = []
+        worker_bytes, memory_bytes = BATCHES_PER_WORKER * batch_bytes, get_memory_limit() // 4
         # Containers have 64 MB of shared memory by default, and exceeding that is fatal.
         shared_bytes = shutil.disk_usage(SHARED_MEMORY_DIRECTORY).free // 2
-        self._process_count = min(
-            worker_count, memory_bytes // (worker_bytes + PROCESS_MEMORY_BYTES), shared_bytes // worker_bytes
-        )
-        # A daemon, such as a worker of `multiprocessing.Pool`, cannot have children.
-        can_start_processes = (
-            self._process_count >= (1 if use_processes else 2) and not multiprocessing.current_process().daemon
-        )
-        self._use_processes = use_processes if can_start_processes else False
-        self._pool: BufferPool | None = None
-        self._iterator = _make_dataset(
-            make_batch, steps, max(1, min(worker_count, memory_bytes // worker_bytes))
-        ).__iter__()
-        self._ready_results: list[Any] = []
-        self._wait_seconds, self._start_time = 0.0, 0.0
-
-    @property
-    def uses_processes(self) -> bool:
-        """Whether worker processes have been started."""
-        return self._pool is not None
+        limits = (memory_bytes // (worker_bytes + PROCESS_MEMORY_BYTES), shared_bytes // worker_bytes)
+        process_count = min(worker_count, len(steps), *limits)
+        # One process is slower than several threads. A daemon, such as a `multiprocessing.Pool` worker, can have none.
+        if use_processes and process_count >= min(worker_count, 2) and not multiprocessing.current_process().daemon:
+            self._start_processes(make_batch, steps, process_count, batch_bytes)
+        else:
+            thread_count = max(1, min(worker_count, memory_bytes // worker_bytes))
+            self._iterator = _make_dataset(make_batch, steps, thread_count).__iter__()
 
     def __next__(self) -> T:
-        if not self._remaining_steps:
+        if not self._remaining_count:
             self.close()
             raise StopIteration
-        if not self.uses_processes and self._should_start_processes():
-            self._start_processes()
-        request_time = time.monotonic()
         result = self._ready_results.pop(0) if self._ready_results else self._read_result()
-        self._remaining_steps = self._remaining_steps[1:]
-        self._wait_seconds += time.monotonic() - request_time
-        self._start_time = self._start_time or request_time
+        self._remaining_count -= 1
         return self._pool.get(result) if self._pool else result
 
     def close(self) -> None:
         """Stops the workers and frees the prefetched batches."""
-        self._remaining_steps = range(0)
-        iterator, self._iterator = self._iterator, _make_dataset(self._make_batch, range(0), 0).__iter__()
+        self._remaining_count = 0
+        iterator, self._iterator = self._iterator, _make_dataset(str, range(0), 0).__iter__()
         iterator.close()
 
     def _read_result(self) -> Any:
@@ -108,28 +88,19 @@ class BatchIterator[T](Iterator[T]):
                 "to resume from the last checkpoint; SOD_JAX_DECODE_CACHE_MB=0 makes it use less."
             ) from error
 
-    def _should_start_processes(self) -> bool:
-        if self._use_processes is not None:
-            return self._use_processes
-        min_wait_seconds = max(PROCESS_START_SECONDS, MIN_WAIT_FRACTION * (time.monotonic() - self._start_time))
-        return self._wait_seconds >= min_wait_seconds and len(self._remaining_steps) > 10 * self._process_count
-
-    def _start_processes(self) -> None:
-        self._iterator.close()
-        make_batch, steps = self._make_batch, self._remaining_steps
-        process_count = min(self._process_count, len(steps))
-        self._pool = pool = BufferPool(BATCHES_PER_WORKER * process_count, self._batch_bytes)
+    def _start_processes(self, make_batch: Callable[[int], T], steps: range, count: int, batch_bytes: int) -> None:
+        self._pool = pool = BufferPool(BATCHES_PER_WORKER * count, batch_bytes)
 
         def make_pooled_batch(step: int) -> Any:
-            worker_index = steps.index(step) % process_count  # Grain assigns steps to workers round-robin.
-            return pool.put(make_batch(step), worker_index, process_count)
+            worker_index = steps.index(step) % count  # Grain assigns steps to workers round-robin.
+            return pool.put(make_batch(step), worker_index, count)
 
         dataset = _make_dataset(make_pooled_batch, steps, 0)
-        options = grain.MultiprocessingOptions(num_workers=process_count, per_worker_buffer_size=1)
+        options = grain.MultiprocessingOptions(num_workers=count, per_worker_buffer_size=1)
         with _isolate_new_processes():
             self._iterator = dataset.mp_prefetch(options, _initialize_worker).__iter__()
             # Grain starts the processes in the background. Each has started once it has delivered a batch.
-            self._ready_results = [self._read_result() for _ in range(process_count)]
+            self._ready_results = [self._read_result() for _ in range(count)]
 
 
 def _make_dataset(function: Callable[[int], Any], steps: range, thread_count: int) -> grain.IterDataset[Any]:

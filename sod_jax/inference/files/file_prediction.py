@@ -4,23 +4,26 @@ import copy
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from sod_jax.data.depth.maps import DepthSettings
-from sod_jax.errors import SodError, make_unknown_name_error
+from sod_jax.data.modalities import InputReader
+from sod_jax.errors import SodError, make_unknown_name_error, reject_unused_arguments
 from sod_jax.inference.files import render
-from sod_jax.inference.files.depth_pairing import pair_with_depth
-from sod_jax.inference.files.input_files import DepthReport, ErrorCollector, InputFile, get_all_files, list_inputs
+from sod_jax.inference.files.input_files import ErrorCollector, InputFile, InputReport, get_all_files, list_inputs
+from sod_jax.inference.files.input_pairing import pair_inputs
 from sod_jax.inference.files.video_prediction import VideoJob
+from sod_jax.inference.loading import load
 from sod_jax.inference.postprocessing.backgrounds import (
     Background,
     BackgroundSource,
     is_background_file,
     read_background,
 )
-from sod_jax.inference.prediction import Prediction, reject_unused_arguments
-from sod_jax.inference.predictor import Example, Predictor, load
+from sod_jax.inference.prediction import Prediction, read_geometry_depth
+from sod_jax.inference.predictor import Example, Predictor, bind_sources
 from sod_jax.inference.shipped import SHIPPED
 from sod_jax.io import arguments, images
 from sod_jax.io.arguments import PathLike
@@ -53,6 +56,7 @@ def predict_files(
     dtype: str | None = None,
     size: int | None = None,
     backbone: PathLike | None = None,
+    **other_inputs: PathLike | None,
 ) -> int:
     """Predicts for image and video files, as `sod-jax predict` does.
 
@@ -64,8 +68,8 @@ def predict_files(
         model: A `Predictor`, or what `load` takes. By default "rgb-small", or with depth "rgbd-small".
         depth: A depth file, or a directory of them. Images pair with depth by stem, and video frames by order.
         hha: Precomputed HHA images, in place of `depth`.
-        save: Any of "mask", "cutout", "crop", "overlay", "depth", "objects", "points" and "attention". By default
-            "mask", or "cutout" if there is a `background`.
+        save: Any of "mask", "cutout", "crop", "overlay", "depth", "objects", "points", "attention", and the outputs
+            that have a registered target. By default "mask", or "cutout" if there is a `background`.
         background: As in `Prediction.cutout`.
         video_format: "mp4", "mov", "mkv" or "webm". By default the input's, or "mov" where MP4 would lose alpha.
         recursive: Whether to include subdirectories, and mirror them in the output.
@@ -77,6 +81,7 @@ def predict_files(
         dtype: As in `load`.
         size: As in `load`.
         backbone: As in `load`.
+        **other_inputs: A file or a directory, as for `depth`, for each other modality that the model takes.
 
     Returns:
         The number of images and videos.
@@ -86,8 +91,8 @@ def predict_files(
             are done, if some cannot be read.
     """
     source_paths = arguments.parse_sources(sources)
-    root = arguments.parse_output_directory(output_directory)
-    arguments.validate_optional_paths(depth=depth, hha=hha)
+    root = arguments.parse_output_path("output_directory", output_directory)
+    arguments.validate_optional_paths(depth=depth, hha=hha, **other_inputs)
     arguments.validate_flags(recursive=recursive, overwrite=overwrite, allow_unused_depth=allow_unused_depth)
     if video_format not in (None, *VIDEO_FORMATS):
         raise make_unknown_name_error("video_format", str(video_format), VIDEO_FORMATS)
@@ -105,24 +110,18 @@ def predict_files(
     else:
         model = SHIPPED["rgbd-small" if depth or hha else "rgb-small"] if model is None else model
         predictor = load(model, dtype="auto" if dtype is None else dtype, size=size, backbone=backbone)
-    settings = DepthSettings.from_user_input(depth_kind, depth_scale, intrinsics)
-    depth_source = hha if depth is None else depth
-    is_geometry_depth = depth is not None and not render.GEOMETRY_OUTPUT_TYPES.isdisjoint(output_types)
-    if allow_unused_depth and not (predictor.preprocessing.depth or is_geometry_depth):
-        if depth_source is not None or settings != DepthSettings():
-            log.warning("This model predicts from RGB alone, so %s is not read.", depth_source or "any depth option")
-        depth_source = None
-    elif not is_geometry_depth:
-        predictor.parse_depth_arguments(depth, hha, depth_kind, depth_scale, intrinsics)
-    if depth_source is not None:
-        inputs = pair_with_depth(inputs, depth_source, recursive=recursive)
+    depth_arguments: dict[str, Any] = {"depth": depth, "hha": hha}
+    depth_arguments |= {"depth_kind": depth_kind, "depth_scale": depth_scale, "intrinsics": intrinsics}
+    readers = _open_readers(predictor, depth_arguments, other_inputs, output_types, allow_unused_depth)
+    for name, reader in readers.items():
+        inputs = pair_inputs(inputs, name, reader.source, recursive=recursive)
     protected_files = [File.from_path(background)] if is_background_file(background) else []  # type: ignore[arg-type]
 
-    depth_report, errors = DepthReport(), ErrorCollector()
+    input_report, errors = InputReport(), ErrorCollector()
 
-    def read_example(image: images.Source, depth_file: File | None) -> Example:
-        example = predictor.read_example(image, None if hha else depth_file, depth_file if hha else None, settings)
-        depth_report.add(example.prediction_inputs.depth)
+    def read_example(image: images.Source, files: Mapping[str, File]) -> Example:
+        example = predictor.read_example(image, bind_sources(readers, files))
+        input_report.add(example.prediction_inputs.values)
         return example
 
     directories = {
@@ -140,9 +139,32 @@ def predict_files(
         image_job.write_outputs(image_inputs, writer, errors)
         for item in video_inputs:
             errors.call(item, video_job.write_outputs, writer)
-    depth_report.log()
+    input_report.log()
     errors.raise_errors(len(inputs))
     return len(inputs)
+
+
+def _open_readers(
+    predictor: Predictor,
+    depth_arguments: Mapping[str, Any],
+    other_inputs: Mapping[str, Any],
+    output_types: Sequence[str],
+    allow_unused_depth: bool,
+) -> dict[str, InputReader]:
+    """Returns the readers of the model's inputs, and one of depth that only the objects' geometry uses."""
+    depth, hha, *settings = depth_arguments.values()
+    is_geometry_depth = depth is not None and not render.GEOMETRY_OUTPUT_TYPES.isdisjoint(output_types)
+    if "depth" in predictor.module.inputs or not (is_geometry_depth or allow_unused_depth):
+        return predictor.preprocessing.open_readers({**depth_arguments, **other_inputs})
+    readers, depth_settings = (
+        predictor.preprocessing.open_readers(other_inputs),
+        DepthSettings.from_user_input(*settings),
+    )
+    if is_geometry_depth:
+        readers["depth"] = InputReader(depth, lambda source: read_geometry_depth(source, depth_settings))
+    elif depth or hha or depth_settings != DepthSettings():
+        log.warning("This model takes no depth, so %s is not read.", depth or hha or "any depth option")
+    return readers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,7 +172,7 @@ class _ImageJob:
     """Writes the outputs of one `predict_files` call for its images."""
 
     predictor: Predictor
-    read_example: Callable[[File, File | None], Example]
+    read_example: Callable[[File, Mapping[str, File]], Example]
     directories: dict[str, Path]  # By expanded output type.
     background: Background | None
 
@@ -162,7 +184,7 @@ class _ImageJob:
 
     def write_outputs(self, inputs: Sequence[InputFile], writer: OutputWriter, errors: ErrorCollector) -> None:
         def read_input(item: InputFile) -> tuple[InputFile, Example]:
-            return item, self.read_example(item.file, next(iter(item.depth_files), None))
+            return item, self.read_example(item.file, {name: file for name, [file] in item.paired_files.items()})
 
         def write_files(item: InputFile, prediction: Prediction) -> None:
             with PREDICTION_BUDGET.reserve(math.prod(prediction.shape)):
@@ -172,7 +194,7 @@ class _ImageJob:
         examples = filter(None, ordered_map(lambda item: errors.call(item, read_input), inputs))
         outputs = render.get_network_outputs(list(self.directories))
         results = self.predictor.predict_examples(
-            examples, outputs, skip_kernel_cache=len(inputs) <= self.predictor.batch_size
+            examples, outputs, skip_kernel_cache=len(inputs) <= self.predictor.runner.batch_size
         )
         # The copy holds the decoded image and its renderings, which are freed when the call returns.
         writes = ordered_map(lambda result: errors.call(result[0], write_files, copy.copy(result[1])), results)

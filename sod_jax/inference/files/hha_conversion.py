@@ -7,7 +7,7 @@ import numpy as np
 from sod_jax.data.depth.hha import encode
 from sod_jax.data.depth.loading import read_depth, report_depth
 from sod_jax.data.depth.maps import DepthSettings
-from sod_jax.inference.files.input_files import DepthReport, ErrorCollector, InputFile, get_all_files, list_inputs
+from sod_jax.inference.files.input_files import ErrorCollector, InputFile, InputReport, get_all_files, list_inputs
 from sod_jax.io import arguments, images
 from sod_jax.io.arguments import PathLike
 from sod_jax.io.output_checks import OutputWriter
@@ -70,17 +70,17 @@ def write_hha_files(
             are done, if some cannot be read.
     """
     arguments.validate_flags(recursive=recursive)
-    root = arguments.parse_output_directory(output_directory)
+    root = arguments.parse_output_path("output_directory", output_directory)
     settings = DepthSettings.from_user_input(depth_kind, depth_scale, intrinsics)
     inputs = list_inputs(arguments.parse_sources(sources), root, recursive=recursive, are_depth_maps=True)
     output_paths = {item: item.get_output_path(root, ".png") for item in inputs}
-    depth_report, errors = DepthReport(), ErrorCollector()
+    depth_report, errors = InputReport(), ErrorCollector()
     with OutputWriter(output_paths.values(), get_all_files(inputs), overwrite=overwrite) as writer:
 
         def convert_file(item: InputFile) -> None:
             depth = read_depth(item.file, settings)
             writer.write(output_paths[item], images.encode_png(encode(depth)))
-            depth_report.add(depth)
+            depth_report.add({"depth": depth})
 
         writes = ordered_map(lambda item: errors.call(item, convert_file), inputs)
         for _ in make_progress_bar(writes, "HHA", len(inputs)):

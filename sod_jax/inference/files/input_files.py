@@ -2,14 +2,15 @@
 
 import collections
 import dataclasses
+import itertools
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from sod_jax.data.depth.loading import report_depth
-from sod_jax.data.depth.maps import Depth
 from sod_jax.data.discovery.pairing import exclude_sidecar_files, index_by_stem
+from sod_jax.data.modalities import MODALITIES
 from sod_jax.errors import SodError, format_list
 from sod_jax.io import files, images
 from sod_jax.io.arguments import PathLike
@@ -27,21 +28,24 @@ type Subdirectory = tuple[str, ...]
 
 @dataclasses.dataclass(frozen=True)
 class InputFile:
-    """An image, a video or a depth map, and the depth files that go with it.
+    """An image, a video or a depth map, and the files of other modalities that go with it.
 
     Attributes:
         subdirectory: The path between the output directory and the result. Empty unless the listing is recursive.
-        depth_files: One depth or HHA file per frame, or none.
+        paired_files: For each other modality, one file per frame.
         is_video: Whether `file` is a video, or an animated GIF, WebP or PNG file.
     """
 
     file: File
     subdirectory: Subdirectory = ()
-    depth_files: tuple[File, ...] = ()
+    paired_files: Mapping[str, Sequence[File]] = dataclasses.field(default_factory=dict, hash=False)
     is_video: bool = False
 
     def __str__(self) -> str:
         return str(self.file)
+
+    def pair_with(self, modality: str, files: Sequence[File]) -> InputFile:
+        return dataclasses.replace(self, paired_files={**self.paired_files, modality: files})
 
     def get_output_path(self, directory: Path, suffix: str) -> Path:
         # A zip can name its members freely.
@@ -148,7 +152,7 @@ def _make_empty_source_error(
 
 
 def get_all_files(inputs: Iterable[InputFile]) -> list[File]:
-    return [file for item in inputs for file in (item.file, *item.depth_files)]
+    return [file for item in inputs for file in itertools.chain([item.file], *item.paired_files.values())]
 
 
 class ErrorCollector:
@@ -176,18 +180,16 @@ class ErrorCollector:
         raise SodError("\n".join([f"{len(names)} of {input_count} inputs failed.", *messages]))
 
 
-class DepthReport:
-    """Collects how the depth files were interpreted, to log it once at the end."""
+class InputReport:
+    """Collects how the files of each modality were interpreted, to log it once at the end."""
 
     def __init__(self) -> None:
-        self._unit_descriptions: set[str] = set()
-        self._flat_names: list[str] = []
+        self._summaries: dict[str, list[Any]] = collections.defaultdict(list)
 
-    def add(self, depth: Depth | None) -> None:
-        if depth is not None:
-            self._unit_descriptions.add(depth.unit_description)
-            if depth.is_flat:
-                self._flat_names.append(depth.name)
+    def add(self, values_by_modality: Mapping[str, Any]) -> None:
+        for name, values in values_by_modality.items():
+            self._summaries[name].append(MODALITIES[name].summarize(values))
 
     def log(self) -> None:
-        report_depth(self._unit_descriptions, sorted(self._flat_names))
+        for name, summaries in self._summaries.items():
+            MODALITIES[name].report(summaries)

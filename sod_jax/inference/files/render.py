@@ -13,12 +13,14 @@ from sod_jax.inference.prediction import Prediction, quantize_to_uint8
 from sod_jax.inference.predictor import Predictor
 from sod_jax.io import images
 from sod_jax.io.arguments import validate_type
+from sod_jax.models.base import get_main_outputs
+from sod_jax.targets import TARGETS
 
-OUTPUT_TYPES = ("mask", "cutout", "crop", "overlay", "depth", "objects", "points", "attention")
+# A model's outputs whose target is not the mask, such as "depth", are output types too.
+OUTPUT_TYPES = ("mask", "cutout", "crop", "overlay", "objects", "points", "attention")
 BACKGROUND_OUTPUT_TYPES = frozenset({"cutout", "crop"})
-AUDIO_OUTPUT_TYPES = frozenset(
-    {"cutout", "overlay"}
-)  # The others are labels, which must not carry a recording's speech.
+# The others are labels, which must not carry a recording's speech.
+AUDIO_OUTPUT_TYPES = frozenset({"cutout", "overlay"})
 GEOMETRY_OUTPUT_TYPES = frozenset({"objects", "points"})
 SUFFIXES = {"objects": ".json", "points": ".ply"}  # All other output types are PNG files.
 
@@ -28,10 +30,7 @@ def parse_output_types(save: str | Iterable[str] | None, has_background: bool) -
     if save is None:
         return ["cutout" if has_background else "mask"]
     validate_type("save", save, Iterable, "a string or an iterable of strings")
-    output_types = [name.strip() for name in save.split(",")] if isinstance(save, str) else list(save)
-    for output_type in output_types or [""]:
-        if output_type not in OUTPUT_TYPES:
-            raise make_unknown_name_error("output type", str(output_type), OUTPUT_TYPES)
+    output_types = [name.strip() for name in save.split(",")] if isinstance(save, str) else list(map(str, save))
     if has_background and BACKGROUND_OUTPUT_TYPES.isdisjoint(output_types):
         raise SodError("background (--background) applies to cutout and crop. Add one of them to save (--save).")
     return list(dict.fromkeys(output_types))
@@ -39,8 +38,12 @@ def parse_output_types(save: str | Iterable[str] | None, has_background: bool) -
 
 def expand_output_types(output_types: list[str], predictor: Predictor) -> list[str]:
     """Replaces "attention" by one type per attention module, and rejects types that the model cannot produce."""
-    if "depth" in output_types and "depth" not in predictor.outputs:
-        raise SodError("This model does not predict depth. rgb-small does, from RGB alone.")
+    choices = [*OUTPUT_TYPES, *get_main_outputs(predictor.module)[1:]]
+    for output_type in output_types or [""]:
+        if output_type in TARGETS.keys() - {*choices, *predictor.outputs}:
+            raise SodError(f"This model does not predict {output_type}. Remove it from save (--save).")
+        if output_type not in choices:
+            raise make_unknown_name_error("output type", str(output_type), choices)
     if "attention" not in output_types:
         return output_types
     if not predictor.attention_outputs:
@@ -54,10 +57,7 @@ def is_attention(output_type: str) -> bool:
 
 def get_network_outputs(output_types: list[str]) -> list[str]:
     """Returns the network outputs that the expanded `output_types` need."""
-    return [
-        "saliency",
-        *(output_type for output_type in output_types if output_type == "depth" or is_attention(output_type)),
-    ]
+    return ["saliency", *(output_type for output_type in output_types if output_type not in OUTPUT_TYPES)]
 
 
 def render_image(prediction: Prediction, output_type: str, background: Background | None) -> Image.Image:
@@ -71,9 +71,8 @@ def render_image(prediction: Prediction, output_type: str, background: Backgroun
             return prediction.crop(background)
         case "overlay":
             return prediction.overlay()
-        case "depth":
-            assert prediction.depth is not None
-            return prediction.make_image(quantize_to_uint8(prediction.depth))
+    if not is_attention(output_type):
+        return prediction.make_image(quantize_to_uint8(prediction.get_map(output_type)))
     weights = images.resize(prediction.logits[output_type], prediction.shape)
     return prediction.make_image(quantize_to_uint8(weights / (weights.max() or 1)))
 

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from sod_jax.inference.files import render
 from sod_jax.inference.files.input_files import InputFile
 from sod_jax.inference.postprocessing.backgrounds import Background, read_background
 from sod_jax.inference.prediction import Prediction
-from sod_jax.inference.predictor import Example, Predictor, zip_depth
+from sod_jax.inference.predictor import Example, Predictor, zip_inputs
 from sod_jax.io.files import File
 from sod_jax.io.output_checks import OutputWriter
 from sod_jax.io.storage import wrap_write_errors
@@ -30,7 +30,7 @@ class VideoJob:
     """Writes the outputs of one `predict_files` call for each of its videos."""
 
     predictor: Predictor
-    read_example: Callable[[np.ndarray, File | None], Example]
+    read_example: Callable[[np.ndarray, Mapping[str, File]], Example]
     directories: dict[str, Path]  # By expanded output type.
     background: Background | None
     video_format: str | None
@@ -43,7 +43,9 @@ class VideoJob:
         for output_type, directory in self.directories.items():
             if output_type == "points":
                 frame_directory = item.get_output_path(directory, "")
-                paths[output_type] = [frame_directory / f"{index:06}.ply" for index in range(len(item.depth_files))]
+                paths[output_type] = [
+                    frame_directory / f"{index:06}.ply" for index in range(len(item.paired_files["depth"]))
+                ]
             else:
                 suffix = "jsonl" if output_type == "objects" else self._select_format(item, output_type)
                 paths[output_type] = [item.get_output_path(directory, f".{suffix}")]
@@ -52,16 +54,17 @@ class VideoJob:
     def write_outputs(self, item: InputFile, writer: OutputWriter) -> None:
         video, paths = Video.open(item.file), self.list_output_paths(item)
         frame_count = video.timeline.frame_count
-        if item.depth_files and len(item.depth_files) != frame_count:
-            raise SodError(f"{item} has {frame_count} frames, but {len(item.depth_files)} depth files.")
+        for name, files in item.paired_files.items():
+            if len(files) != frame_count:
+                raise SodError(f"{item} has {frame_count} frames, but {len(files)} {name} files.")
 
-        def read_frame(pair: tuple[Frame, File | None]) -> tuple[FrameInfo, Example]:
+        def read_frame(pair: tuple[Frame, Mapping[str, File]]) -> tuple[FrameInfo, Example]:
             return pair[0].info, self.read_example(pair[0].convert_to_rgb(), pair[1])
 
         def render_frame(result: tuple[FrameInfo, Prediction]) -> tuple[FrameInfo, dict[str, Any]]:
             return result[0], {output_type: self._render(result[1], item, output_type) for output_type in paths}
 
-        examples = ordered_map(read_frame, zip_depth(video.read_frames(), item.depth_files or None))
+        examples = ordered_map(read_frame, zip_inputs(video.read_frames(), item.paired_files))
         outputs = render.get_network_outputs(list(paths))
         frames = ordered_map(render_frame, self.predictor.predict_examples(examples, outputs, temporal_smoothing=True))
         with contextlib.ExitStack() as stack:

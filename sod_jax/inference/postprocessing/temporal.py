@@ -9,7 +9,7 @@ from sod_jax.io import images
 
 STATIC_PIXEL_WEIGHT = 0.1  # The weight of a new frame where nothing moves.
 NOISE_LEVEL, MOTION_LEVEL = 3.0, 9.0  # Changes of the blurred input, in 8-bit levels, that count as still and moving.
-DEPTH_WEIGHT = 0.25  # Depth is noisier than colour.
+OTHER_INPUT_WEIGHT = 0.25  # Other sensors are noisier than a colour camera.
 MOTION_RADIUS_FRACTION = 0.03  # Of the input's side. A moving edge changes the logits around it too.
 
 
@@ -25,7 +25,7 @@ class TemporalFilter:
 
     def update(self, inputs: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Returns the next frame's `maps`, of any sizes, smoothed as float32. `inputs` are its uint8 network inputs."""
-        channels = [inputs["image"], *([DEPTH_WEIGHT * inputs["depth"][..., 0]] if "depth" in inputs else [])]
+        channels = [inputs["image"], *(OTHER_INPUT_WEIGHT * x[..., 0] for name, x in inputs.items() if name != "image")]
         current = cv2.GaussianBlur(np.dstack(channels).astype(np.float32), (0, 0), 2)
         if self._mean_input is None:
             self._mean_input = current

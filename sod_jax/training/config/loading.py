@@ -1,6 +1,5 @@
-"""Loading a config by name or from a file, and resolving it into what a run trains with."""
+"""Loading a config by name or from a file, or making the one that fine-tunes a model."""
 
-import copy
 import importlib
 import os
 import pkgutil
@@ -14,20 +13,18 @@ from ml_collections import ConfigDict
 from sod_jax import configs
 from sod_jax.configs import base
 from sod_jax.configs.hardware import OVERLAYS
+from sod_jax.data.modalities import MODALITIES
 from sod_jax.errors import SodError, make_unknown_name_error
 from sod_jax.inference import model_file
 from sod_jax.io.arguments import PathLike
 from sod_jax.models.registry import get_network_spec
-from sod_jax.training.config.overrides import add_missing_keys, apply_overrides
-from sod_jax.training.config.validation import validate_config
-from sod_jax.training.fine_tuning import adapt_for_fine_tuning
-from sod_jax.training.methods import get_method_class
+from sod_jax.training.config.migration import get_unrecorded_loss
+from sod_jax.training.config.resolution import resolve_config
+from sod_jax.training.config.streams import list_dataset_keys
 
 type Datasets = PathLike | Sequence[PathLike]
 
 BUILT_IN_CONFIGS = sorted({module.name for module in pkgutil.iter_modules(configs.__path__)} - {"base", "hardware"})
-# These select the classes that declare the other keys, so they are overridden first.
-SELECTOR_KEYS = ("method", "network")
 
 
 def load_config(
@@ -48,6 +45,7 @@ def load_config(
         name: A built-in config, optionally with an overlay as in "synergy+gpu8", or a Python file that defines
             `get_config()`. It may be omitted if `init` is given, for a short fine-tuning run of that model.
         overrides: Values by dotted key, such as `{"optimizer.learning_rate": 1e-4}`. Strings are parsed.
+            `data.STREAM` gives the data of any further stream that the method declares.
         init: A model to start from: a shipped name, a workdir or a model file.
         rgb: RGB training data. Giving `rgb` or `rgbd` replaces all of the config's default datasets.
         rgbd: RGB-D training data.
@@ -65,17 +63,9 @@ def load_config(
     if isinstance(name, str | os.PathLike) and name:
         config = _read_config(os.fspath(name))
     elif init and not name:
-        header = model_file.read_model_header(init)
-        config = _read_config(get_network_spec(header.network).get_config_name(header.module()))
-        adapt_for_fine_tuning(config, header)
+        config = _make_fine_tuning_config(model_file.read_model_header(init))
     else:
         raise SodError(f"name={name!r} must be a built-in config or a Python file, unless init (--init) is given.")
-
-    apply_overrides(config, {key: overrides[key] for key in SELECTOR_KEYS if key in overrides})
-    _fill_defaults(config)
-    if rgb or rgbd:
-        config.data.update(rgb=(), rgbd=(), val=(), test=())
-    apply_overrides(config, overrides)
 
     datasets = {"rgb": rgb, "rgbd": rgbd, "val": val}
     arguments: dict[str, Any] = {
@@ -85,8 +75,8 @@ def load_config(
         intrinsics = ",".join(map(str, intrinsics))
     depth_settings = {"depth_kind": depth_kind, "depth_scale": depth_scale, "intrinsics": intrinsics}
     arguments |= {f"data.{key}": str(value) for key, value in depth_settings.items() if value is not None}
-    apply_overrides(config, arguments | ({"init": init} if init else {}))
-    return config.lock()
+    cleared = {f"data.{key}": () for key in list_dataset_keys(config)} if rgb or rgbd else {}
+    return resolve_config(config, cleared | overrides | arguments | ({"init": init} if init else {}), is_final=False)
 
 
 def load_config_or_model(source: PathLike, overrides: Mapping[str, Any] | None = None, **options: Any) -> ConfigDict:
@@ -102,28 +92,23 @@ def is_config_name(source: PathLike) -> bool:
     return name.endswith(".py") or name in BUILT_IN_CONFIGS or not ("/" in name or model_file.is_model(name))
 
 
-def resolve_config(config: ConfigDict, *, with_data: bool = True) -> ConfigDict:
-    """Returns a complete, validated copy of `config`. `with_data` lets its method adapt it to the datasets named."""
-    if not isinstance(config, ConfigDict):
-        raise SodError(f"config={config!r} must be a ConfigDict. Make one with sod_jax.load_config.")
-    config = copy.deepcopy(config).unlock()
-    _fill_defaults(config)
-    validate_config(config)
-    method_class = get_method_class(config.method)
-    method_class.resolve_config(config)
-    if with_data:
-        method_class.adapt_config_to_data(config)
-    return config.lock()
-
-
-def _fill_defaults(config: ConfigDict) -> None:
-    """Adds the keys that a config file of the user's own may leave out."""
-    if "method" not in config:
-        raise SodError("The config has no key 'method'. Start from a built-in config's get_config().")
-    add_missing_keys(config, base.get_base_config(config.method).to_dict())
-    optimizer_defaults = base.make_optimizer_config("adam", 1e-4).to_dict()
-    add_missing_keys(config, {key: optimizer_defaults for key in config if key.endswith("optimizer")})
-    add_missing_keys(config, get_method_class(config.method).get_config_defaults(config))
+def _make_fine_tuning_config(model: model_file.SavedModel) -> ConfigDict:
+    """Returns a short run of `model`'s own method and loss, at half the learning rate."""
+    recorded = {key: value for key, value in model.config.items() if key != "digests"}
+    name = "supervised" if "network" in recorded else get_network_spec(model.network).get_config_name(model.module())
+    config = _read_config(name)
+    if recorded.get("method", config.method) != config.method:  # A user's method has no default config.
+        config = ConfigDict(recorded)
+    config.loss = recorded.get("loss") or get_unrecorded_loss(config, model)
+    if "network" in config:
+        config.network = model.network
+    config.model, config.size = dict(model.module_kwargs), model.preprocessing.size
+    config.data = base.get_base_config(config.method).data
+    for modality, encoding in model.preprocessing.encodings.items():
+        MODALITIES[modality].set_encoding(config, encoding)
+    config.update(steps=300, validate_every=100, checkpoint_every=100)
+    config.optimizer.update(learning_rate=config.optimizer.learning_rate / 2, warmup_steps=20)
+    return config
 
 
 def _read_config(name: str) -> ConfigDict:

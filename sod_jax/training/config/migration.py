@@ -1,7 +1,12 @@
-"""Reading the config of a workdir that an earlier release wrote. Every new key needs an entry here."""
+"""Completing the configs that earlier releases stored. Every new key needs an entry here."""
 
 from collections.abc import Mapping
 from typing import Any
+
+from ml_collections import ConfigDict
+
+from sod_jax.configs import rgb_small_final
+from sod_jax.inference.model_file import SavedModel
 
 _OPTIMIZER_KEYS = {"power": 0.9, "decay_every": 1000, "decay_factor": 0.1, "backbone_rate_factor": 1.0}
 # For each key that was added after workdir format 1, the value that reproduces the behaviour from before it existed.
@@ -21,3 +26,9 @@ def migrate_config(stored: Mapping[str, Any], current: Mapping[str, Any]) -> dic
     """Returns the `stored` values, completed with the keys that only `current` has."""
     former_values = {key: FORMER_VALUES.get(key, None if value else value) for key, value in current.items()}
     return former_values | dict(stored)
+
+
+def get_unrecorded_loss(config: ConfigDict, model: SavedModel) -> ConfigDict:
+    """Returns the loss of a model whose file records no config, such as `rgb-small`. `config` is its network's."""
+    has_rgb_small_loss = config.method == "lean" and len(model.preprocessing.formats) == 1
+    return rgb_small_final.get_config().loss if has_rgb_small_loss else config.loss

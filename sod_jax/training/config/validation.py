@@ -1,14 +1,13 @@
 """The valid ranges of the config keys that all methods share. Keys that a user adds are not checked."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from sod_jax.data.augmentation import Degradations
-from sod_jax.data.preprocess import DEPTH_INPUTS, MIN_SIZE
+from sod_jax.data.modalities import MODALITIES
+from sod_jax.data.preprocess import MIN_SIZE
 from sod_jax.errors import SodError, format_list, make_unknown_name_error
 from sod_jax.training.config.overrides import flatten_config
 
@@ -27,14 +26,13 @@ SIZE = Constraint(f"an integer of at least {MIN_SIZE}", lambda value: isinstance
 REQUIRED_KEYS = ("model", "size", "steps", "batch_size", "optimizer")
 CONSTRAINTS = {
     **dict.fromkeys(("steps", "batch_size", "accumulate", "log_every", "validate_every", "checkpoint_every"), POSITIVE),
-    **{f"augment.{field.name}": FRACTION for field in dataclasses.fields(Degradations)},
+    "epochs": NON_NEGATIVE,
     "size": SIZE,
     "seed": Constraint("at least 0 and below 2^31", lambda value: 0 <= value < 2**31),
     "ema_decay": DECAY,
     "profile_steps": NON_NEGATIVE,
     "augment.crop": Constraint("at least 0 and below 0.5", lambda value: 0 <= value < 0.5),
     "augment.rotation": Constraint("from 0 to 180 degrees", lambda value: 0 <= value <= 180),
-    "augment.color_jitter": FRACTION,
     "augment.sizes": Constraint(f"a list, each {SIZE.description}", lambda sizes: all(map(SIZE.is_satisfied, sizes))),
 }
 OPTIMIZER_CONSTRAINTS = {
@@ -55,11 +53,11 @@ def validate_config(config: ConfigDict) -> None:
         validate_keys(config, [key], constraint)
     for key, constraint in OPTIMIZER_CONSTRAINTS.items():
         validate_keys(config, [f"{name}.{key}" for name in config if name.endswith("optimizer")], constraint)
-    if "depth_input" in config:
-        if config.depth_input not in DEPTH_INPUTS:
-            raise make_unknown_name_error("config.depth_input", config.depth_input, DEPTH_INPUTS)
-        if config.augment.depth_invert and "hha" in config.depth_input:
-            raise SodError("config.augment.depth_invert needs depth_input=plain or unsigned, as HHA has no inverse.")
+    for name, modality in MODALITIES.items():
+        validate_keys(config, [f"augment.{key}" for key in modality.augment_options], FRACTION)
+        if (encoding := modality.get_encoding(config)) not in modality.encodings:
+            raise make_unknown_name_error(f"config.{name}_input", encoding, modality.encodings)
+        modality.validate_config(config)
 
 
 def validate_keys(config: ConfigDict, keys: Iterable[str], constraint: Constraint) -> None:

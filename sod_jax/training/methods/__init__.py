@@ -6,7 +6,8 @@ values by parameter group, such as "network" and "discriminators".
 
 from ml_collections import ConfigDict
 
-from sod_jax.errors import make_unknown_name_error
+from sod_jax.errors import SodError, make_unknown_name_error
+from sod_jax.models.registry import IMPORT_HINT
 from sod_jax.training.methods.base import Batch, Method, Players, StepContext
 from sod_jax.training.methods.lean import LeanMethod
 from sod_jax.training.methods.pcanet import PCANetMethod
@@ -35,7 +36,7 @@ METHODS: dict[str, type[Method]] = {
 
 def get_method_class(name: str) -> type[Method]:
     if name not in METHODS:
-        raise make_unknown_name_error("method", name, METHODS)
+        raise SodError(f"{make_unknown_name_error('method', name, METHODS)} {IMPORT_HINT}")
     return METHODS[name]
 
 

@@ -3,8 +3,9 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +13,17 @@ from ml_collections import ConfigDict
 
 from sod_jax.backbones.discovery import Backbones, find_backbones
 from sod_jax.backbones.partition import merge_params, partition_frozen
+from sod_jax.data.fields import list_field_modalities
+from sod_jax.data.modalities import MODALITIES
+from sod_jax.data.preprocess import Preprocessing
 from sod_jax.errors import SodError, make_unknown_name_error
-from sod_jax.models.base import Network, Variables, init_variables
+from sod_jax.inference.model_file import SavedModel, load_model
+from sod_jax.io.arguments import PathLike
+from sod_jax.models.base import Network, TrainingMode, Variables, init_variables
 from sod_jax.models.registry import make_network
-from sod_jax.models.user_network import UserNetwork
 from sod_jax.runtime.dtypes import resolve_dtype
+from sod_jax.training.batches import Batch
+from sod_jax.training.config.overrides import flatten_config
 from sod_jax.training.config.validation import NON_NEGATIVE, POSITIVE, validate_keys
 from sod_jax.training.objectives import Terms
 from sod_jax.training.optimizers import make_optimizer
@@ -24,19 +31,7 @@ from sod_jax.training.optimizers import make_optimizer
 # Values by parameter group. Each group has its own loss and optimiser; the model file stores the group "network".
 type Players = dict[str, Any]
 
-
-class Batch(NamedTuple):
-    """One stream's examples, as float32 [B, H, W, C].
-
-    Attributes:
-        inputs: The network's normalised arguments.
-        mask: The ground truth, in 0..1.
-        depth: The depth target: relative, with near = 1 and NaN in the holes.
-    """
-
-    inputs: tuple[jax.Array, ...]
-    mask: jax.Array | None = None
-    depth: jax.Array | None = None
+DEVICE_AXIS = "devices"
 
 
 @dataclasses.dataclass
@@ -48,12 +43,16 @@ class StepContext:
         rng: A key that differs between steps, devices and microbatches.
         collections: The network's variables other than "params". `Method.forward` replaces them.
         axis_name: The name of the device axis, under pmap.
+        average: The network's variables, with the moving average in place of the trainable ones.
+        teachers: The variables of each of `Method.teachers`.
     """
 
     step: jax.Array
     rng: jax.Array
     collections: Variables
     axis_name: str | None = None
+    average: Variables = dataclasses.field(default_factory=dict)
+    teachers: Mapping[str, Variables] = dataclasses.field(default_factory=dict)
 
     def make_rng(self) -> jax.Array:
         """Returns a new key at each call."""
@@ -70,12 +69,11 @@ class Method:
         config: The resolved config.
         module: The network, built from `config.model`.
         optimizers: An optax optimiser for each parameter group.
-        context: The current `StepContext`, within `losses`.
     """
 
     network: str
     loss_keys: ClassVar[tuple[str, ...]] = ()
-    context: StepContext
+    _context: StepContext | None = None
 
     def __init__(self, config: ConfigDict) -> None:
         self.config = config
@@ -106,8 +104,44 @@ class Method:
 
     @property
     def fields_by_stream(self) -> dict[str, tuple[str, ...]]:
-        """For each data stream ("rgb", "rgbd"), the batch fields to read: keys of `data.fields.FIELDS`."""
+        """For each data stream, of any name, the batch fields to read. `config.data.NAME` gives its datasets.
+
+        The fields are the network's inputs, and any of "mask", "depth_target", another modality and "clean/INPUT".
+        """
         raise NotImplementedError
+
+    def get_augmentation(self, stream: str) -> Mapping[str, Any]:
+        """Returns the keys of `config.augment` for one stream, such as its own `sizes`. By default all share them."""
+        return self.config.augment.to_dict()
+
+    @property
+    def teachers(self) -> Mapping[str, PathLike]:
+        """Trained models for `apply_teacher`, by name. They are not trained or checkpointed.
+
+        Their training images count as this run's too.
+        """
+        return {}
+
+    @functools.cached_property
+    def teacher_models(self) -> dict[str, SavedModel]:
+        return {name: load_model(source) for name, source in self.teachers.items()}
+
+    @functools.cached_property
+    def encodings(self) -> dict[str, str]:
+        fields = [*self.module.inputs, *itertools.chain(*self.fields_by_stream.values())]
+        return {name: MODALITIES[name].get_encoding(self.config) for name in list_field_modalities(fields)}
+
+    @property
+    def default_preprocessing(self) -> Preprocessing:
+        return Preprocessing.create(self.config.size, **self.encodings).select_inputs(self.module.inputs)
+
+    @property
+    def unused_keys(self) -> set[str]:
+        # The run must not depend on which other modalities are registered. Settings also apply to targets.
+        defaults = (
+            modality.get_config_defaults() for name, modality in MODALITIES.items() if name not in self.encodings
+        )
+        return {key for keys in map(flatten_config, defaults) for key in keys if not key.startswith("data.")}
 
     @property
     def batch_ratios(self) -> dict[str, int]:
@@ -144,29 +178,42 @@ class Method:
     def validate(self, params: Players, collections: Variables) -> None:
         """Checks the user's code on abstract variables, before any data is read."""
 
+    @property
+    def context(self) -> StepContext:
+        """What the current microbatch's loss can depend on. Outside training it is that of step 0."""
+        return self._context or StepContext(jnp.int32(0), jax.random.key(0), {})
+
     def bind(self, context: StepContext) -> Self:
         """Returns a copy of this method with its own copy of `context`."""
         bound_method = copy.copy(self)
-        bound_method.context = dataclasses.replace(context)
+        bound_method._context = dataclasses.replace(context)
         return bound_method
 
     def forward(self, params: Players, batches: Mapping[str, Batch]) -> Any:
-        """Returns the network's output in training mode, for the streams' images concatenated in order."""
-        inputs = jax.tree.map(lambda *x: jnp.concatenate(x), *(batches[name].inputs for name in self.fields_by_stream))
-        if not isinstance(self.module, UserNetwork):
-            return self.module.apply({"params": params["network"]}, *inputs)
-        context = self.context
-        output, updated = self.module.apply(
-            {"params": params["network"], **context.collections},
-            *inputs,
-            train=True,
-            step=context.step,
-            rng=context.make_rng(),
-            axis_name=context.axis_name,
-            mutable=list(context.collections),
-        )
+        """Returns the network's output in training mode, for the given streams' images concatenated in order."""
+        streams = [batches[name].inputs for name in self.fields_by_stream if name in batches]
+        inputs, context = jax.tree.map(lambda *x: jnp.concatenate(x), *streams), self.context
+        mode = TrainingMode(context.step, context.make_rng(), list(context.collections), context.axis_name)
+        variables = {"params": params["network"], **context.collections}
+        output, updated = self.module.apply_in_training(variables, inputs, mode)
         context.collections = context.collections | updated
         return output
+
+    def apply_average(self, inputs: Sequence[jax.Array]) -> Any:
+        """Returns the output, in inference mode and without gradients, of the moving average of the weights.
+
+        Raises:
+            SodError: `config.ema_decay` is 0.
+        """
+        if not self.config.ema_decay:
+            raise SodError(f"The method '{self.config.method}' reads the moving average. Set config.ema_decay.")
+        return self.module.apply(jax.lax.stop_gradient(self.context.average), *inputs)
+
+    def apply_teacher(self, name: str, inputs: Sequence[jax.Array]) -> Any:
+        """Returns the output of one of `teachers`, in inference mode, for the network's `inputs` that it takes."""
+        teacher = self.teacher_models[name].module(self.module.dtype)
+        inputs_by_name = dict(zip(self.module.inputs, inputs, strict=True))
+        return teacher.apply(self.context.teachers[name], *(inputs_by_name[key] for key in teacher.inputs))
 
     def losses(self, params: Players, batches: Mapping[str, Batch]) -> tuple[Terms, Terms]:
         """Returns each parameter group's loss, which must have no gradient for another group, and the terms to log."""

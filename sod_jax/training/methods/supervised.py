@@ -4,28 +4,32 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
+from sod_jax.configs.base import STANDARD_STREAMS
+from sod_jax.data.modalities import MODALITIES
 from sod_jax.errors import SodError, format_list
-from sod_jax.losses import LOSSES, compute_registered_loss, compute_weighted_loss, depth_l1
-from sod_jax.models.base import Variables
+from sod_jax.losses import LOSSES, compute_registered_loss, compute_weighted_loss
+from sod_jax.models.base import TrainingMode, Variables, init_variables, make_abstract_inputs
 from sod_jax.models.contract import wrap_user_errors
-from sod_jax.models.registry import IMPORT_HINT, NETWORKS, get_network_spec, make_network
+from sod_jax.models.registry import IMPORT_HINT, NETWORKS, get_network_spec
 from sod_jax.models.user_network import get_default_kwargs
 from sod_jax.nn import resize
+from sod_jax.targets import MASK, TARGETS
+from sod_jax.training.config.streams import get_sources
 from sod_jax.training.config.validation import NON_NEGATIVE, validate_keys
-from sod_jax.training.methods.base import Batch, Method, Players, StepContext
+from sod_jax.training.methods.base import Batch, Method, Players
+from sod_jax.training.methods.tracing import make_traceable_losses
 from sod_jax.training.objectives import Terms
-
-OUTPUT_WEIGHT_KEYS = ("sides", "depth")
 
 
 class SupervisedMethod(Method):
-    """Applies the weighted losses of `config.loss` to every output, after resizing its logits to the mask.
+    """Applies the weighted losses of `config.loss` to every output, after resizing its logits to its target.
 
-    An output named "depth" is instead supervised with relative depth, by L1.
+    A target with a loss of its own, such as depth, has that instead. A subclass may declare several streams.
     """
 
     def __init__(self, config: ConfigDict) -> None:
@@ -35,7 +39,7 @@ class SupervisedMethod(Method):
     @classmethod
     def get_config_defaults(cls, config: ConfigDict) -> dict[str, Any]:
         model = get_default_kwargs(get_network_spec(config.network).module) if config.network else {}
-        return {"model": model, "loss": dict.fromkeys(LOSSES, 0.0) | dict.fromkeys(OUTPUT_WEIGHT_KEYS, 1.0)}
+        return {"model": model, "loss": dict.fromkeys(LOSSES, 0.0) | dict.fromkeys(_list_weight_keys(), 1.0)}
 
     @classmethod
     def resolve_config(cls, config: ConfigDict) -> None:
@@ -43,7 +47,7 @@ class SupervisedMethod(Method):
             raise SodError(f"Set config.network (--config.network) to one of: {format_list(NETWORKS)}. {IMPORT_HINT}")
         validate_keys(config, [f"loss.{name}" for name in config.loss], NON_NEGATIVE)
         # Unused losses are dropped, so that a run does not depend on which of them are registered.
-        for name in [name for name in config.loss if name not in OUTPUT_WEIGHT_KEYS]:
+        for name in [name for name in config.loss if name not in _list_weight_keys()]:
             if not config.loss[name]:
                 del config.loss[name]
             elif name not in LOSSES:
@@ -53,41 +57,61 @@ class SupervisedMethod(Method):
 
     @classmethod
     def adapt_config_to_data(cls, config: ConfigDict) -> None:
-        network = make_network(config.network, config.model.to_dict(), size=config.size)
-        if "depth" not in (*network.inputs, *network.outputs):  # Any dataset with masks will do.
-            config.data.update(rgb=(*config.data.rgb, *config.data.rgbd), rgbd=())
+        """A single stream of images and masks also takes the datasets that have other modalities."""
+        streams = list(cls(config).fields_by_stream)
+        if streams == [MODALITIES["image"].stream]:
+            sources = [source for stream in STANDARD_STREAMS for source in get_sources(config, stream)]
+            with config.ignore_type():
+                config.data.update(dict.fromkeys(STANDARD_STREAMS, ()) | {streams[0]: tuple(sources)})
+
+    @functools.cached_property
+    def _target_names(self) -> list[str]:
+        """The targets of the outputs in training, which may be more than those in inference."""
+        mode = TrainingMode(jnp.int32(0), jax.random.key(0), nn.DenyList("params"))
+        variables = jax.eval_shape(lambda: init_variables(self.module, self.config.size))
+        inputs = make_abstract_inputs(self.module, self.config.size)
+        outputs = jax.eval_shape(functools.partial(self.module.apply_in_training, mode=mode), variables, inputs)[
+            0
+        ].maps()
+        return sorted({self.module.get_target(name) or MASK for name in outputs} - {MASK})
 
     @property
     def fields_by_stream(self) -> dict[str, tuple[str, ...]]:
-        fields = (*self.module.inputs, "mask", *(["depth_target"] if "depth" in self.module.outputs else []))
-        return {"rgb" if fields == ("image", "mask") else "rgbd": fields}
+        target_fields = (TARGETS[name].field for name in (MASK, *self._target_names))
+        fields = tuple(dict.fromkeys([*self.module.inputs, *target_fields]))
+        streams = [x.stream for x in MODALITIES.values() if x.stream and not x.fields.keys().isdisjoint(fields[1:])]
+        return {streams[-1] if streams else str(MODALITIES["image"].stream): fields}
+
+    @property
+    def unused_keys(self) -> set[str]:
+        return super().unused_keys | {f"loss.{name}" for name in TARGETS if name not in self._target_names}
 
     def validate(self, params: Players, collections: Variables) -> None:
-        def compute_losses(params: Players, collections: Variables, size: int) -> Any:
-            image, target = jnp.zeros((2, size, size, 3)), jnp.zeros((2, size, size, 1))
-            batch = Batch(
-                (image,) * len(self.module.inputs), target, target if "depth" in self.module.outputs else None
-            )
-            method = self.bind(StepContext(jnp.int32(0), jax.random.key(0), collections))
-            return method.losses(params, dict.fromkeys(self.fields_by_stream, batch))
-
         for size in self.config.augment.sizes or [self.config.size]:
             origin = "config.augment.sizes" if self.config.augment.sizes else "config.size"
             with wrap_user_errors(f"The network '{self.network}' or its loss", f"at size {size} of {origin}"):
-                jax.eval_shape(functools.partial(compute_losses, size=size), params, collections)
+                jax.eval_shape(make_traceable_losses(self, size), params, collections)
 
     def losses(self, params: Players, batches: Mapping[str, Batch]) -> tuple[Terms, Terms]:
-        [(_, mask, depth)] = batches.values()
-        assert mask is not None
-        outputs = {name: resize(x, mask.shape[1:3]) for name, x in self.forward(params, batches).maps().items()}
+        streams = [batches[name] for name in self.fields_by_stream if name in batches]
+        loss_names = [name for name in self.config.loss if name in LOSSES and self.config.loss[name]]
         terms, weights = {}, {}
-        if depth is not None:
-            terms["depth"], weights["depth"] = depth_l1(outputs.pop("depth"), depth), self.config.loss.depth
-        for output_name, logits in outputs.items():
-            prefix, factor = ("", 1.0) if output_name == "saliency" else (f"{output_name}/", self.config.loss.sides)
-            for name in (name for name in self.config.loss if name in LOSSES and self.config.loss[name]):
-                terms[prefix + name] = compute_registered_loss(
-                    name, logits, mask, step=self.context.step, rng=self.context.make_rng()
-                )
-                weights[prefix + name] = factor * self.config.loss[name]
+        for output_name, logits in self.forward(params, batches).maps().items():
+            target_name = self.module.get_target(output_name) or MASK
+            target = jnp.concatenate([batch.make_target(target_name) for batch in streams])
+            logits, is_main = resize(logits, target.shape[1:3]), output_name == "saliency"
+            factor = 1.0 if is_main else self.config.loss["sides" if target_name == MASK else target_name]
+            if own_loss := TARGETS[target_name].loss:
+                terms[output_name], weights[output_name] = own_loss(logits, target), factor
+                continue
+            for name in loss_names:
+                key = name if is_main else f"{output_name}/{name}"
+                context = self.context
+                terms[key] = compute_registered_loss(name, logits, target, step=context.step, rng=context.make_rng())
+                weights[key] = factor * self.config.loss[name]
         return {"network": compute_weighted_loss(terms, weights)}, terms
+
+
+def _list_weight_keys() -> list[str]:
+    """Returns the keys of `config.loss` that scale an output's losses."""
+    return ["sides", *(name for name in TARGETS if name != MASK)]

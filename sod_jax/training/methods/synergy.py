@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 from sod_jax.losses import cross_entropy
 from sod_jax.models import SynergyOutput
-from sod_jax.models.base import make_abstract_inputs, run_initializers
+from sod_jax.models.base import init_variables, make_abstract_inputs, run_initializers
 from sod_jax.nn import PatchDiscriminator, scale_channels
 from sod_jax.training import objectives
 from sod_jax.training.methods.base import Batch, Method, Players
@@ -42,9 +42,8 @@ class SynergyMethod(Method):
     def init_auxiliary_params(self, key: jax.Array, network_params: Any) -> Players:
         if not self.is_adversarial:
             return {}
-        output = jax.eval_shape(
-            self.module.apply, {"params": network_params}, *make_abstract_inputs(self.module, self.config.size)
-        )
+        variables = jax.eval_shape(lambda: init_variables(self.module, self.config.size))
+        output = jax.eval_shape(self.module.apply, variables, *make_abstract_inputs(self.module, self.config.size))
         maps = jax.eval_shape(_get_discriminator_inputs, output)["s"]
         params = {
             name: run_initializers(self.discriminator.init, jax.random.fold_in(key, index), [maps])["params"]

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 import filelock
@@ -17,11 +17,6 @@ from sod_jax.training.config.overrides import flatten_config
 
 FORMAT = 1
 LOCK_FILENAME, CHECKPOINT_DIRECTORY_NAME = ".lock", "checkpoints"
-# These keys do not affect the steps already taken. Datasets are compared by content, not by path.
-MUTABLE_KEYS = frozenset(
-    {"steps", "log_every", "validate_every", "checkpoint_every", "profile_steps", "accumulate", "deterministic"}
-    | {f"data.{stream}" for stream in ("rgb", "rgbd", "val", "test")}
-)
 
 
 @contextlib.contextmanager
@@ -68,14 +63,14 @@ def write_config(workdir: epath.Path, settings: Mapping[str, Any]) -> None:
     write_atomically(workdir / CONFIG_FILENAME, json.dumps(content, indent=2).encode())
 
 
-def validate_resume_config(workdir: epath.Path, settings: Mapping[str, Any]) -> None:
+def validate_resume_config(workdir: epath.Path, settings: Mapping[str, Any], uncompared_keys: Set[str]) -> None:
     """Rejects `settings`, by dotted key, that differ from those that the workdir's checkpoints and model came from."""
     if not (stored := read_config(workdir)):
         return
     new = json.loads(json.dumps(settings))
-    # A workdir that records no digests of masks and depth is compared by its images alone.
+    # A workdir that records no digests of its other files is compared by its images alone.
     old = migrate_config({key: new[key] for key in new if key.startswith("content_digests.")} | stored, new)
-    if changed_keys := [key for key in sorted(old.keys() - MUTABLE_KEYS) if old[key] != new.get(key)]:
+    if changed_keys := [key for key in sorted(old.keys() - uncompared_keys) if old[key] != new.get(key)]:
         changes = "".join(f"\n  {key}: {old[key]} -> {new.get(key)}" for key in changed_keys)
         raise SodError(
             f"{workdir} holds a run with another config or other data. Restore these values, or set another "

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import jax
@@ -19,7 +19,7 @@ from sod_jax.training.workdir.bucket_checkpoints import BucketCheckpointStore
 from sod_jax.training.workdir.checkpoints import Checkpoint, CheckpointStore
 from sod_jax.training.workdir.metric_writer import MetricWriter
 from sod_jax.training.workdir.primary_process import broadcast_arrays, call_on_primary
-from sod_jax.training.workdir.run_writer import NullRunWriter, RunWriter
+from sod_jax.training.workdir.run_writer import RunWriter
 
 log = logging.getLogger(__name__)
 
@@ -28,15 +28,16 @@ def open_workdir(
     stack: contextlib.ExitStack,
     workdir: epath.Path,
     settings: Mapping[str, Any],
+    uncompared_keys: Set[str],
     abstract_state: TrainState,
     is_primary: bool,
-) -> tuple[NullRunWriter, Checkpoint | None]:
-    """Returns this process's writer, which stays open until `stack` closes, and the checkpoint to resume from."""
-    writer, checkpoint = NullRunWriter(), None
+) -> tuple[RunWriter | None, Checkpoint | None]:
+    """Returns the primary process's writer, open until `stack` closes, and the checkpoint to resume from."""
+    writer, checkpoint = None, None
 
     def open_on_primary() -> tuple[int, float] | None:
         nonlocal writer, checkpoint
-        writer, checkpoint = _open_and_restore(stack, workdir, settings, abstract_state)
+        writer, checkpoint = _open_and_restore(stack, workdir, settings, uncompared_keys, abstract_state)
         return (checkpoint.step, checkpoint.best_score) if checkpoint else None
 
     if not (position := call_on_primary(open_on_primary, is_primary)):
@@ -48,10 +49,14 @@ def open_workdir(
 
 
 def _open_and_restore(
-    stack: contextlib.ExitStack, workdir: epath.Path, settings: Mapping[str, Any], abstract_state: TrainState
+    stack: contextlib.ExitStack,
+    workdir: epath.Path,
+    settings: Mapping[str, Any],
+    uncompared_keys: Set[str],
+    abstract_state: TrainState,
 ) -> tuple[RunWriter, Checkpoint | None]:
     stack.enter_context(config_file.lock_workdir(workdir))
-    config_file.validate_resume_config(workdir, settings)
+    config_file.validate_resume_config(workdir, settings, uncompared_keys)
     if not (workdir / config_file.CONFIG_FILENAME).exists():  # It marks the directory as a workdir.
         config_file.write_config(workdir, settings)
     store_class = BucketCheckpointStore if is_bucket_path(workdir) else CheckpointStore
@@ -66,4 +71,4 @@ def _open_and_restore(
         log.warning("There is no checkpoint, so training starts at step 0. The earlier model is now %s.", backup_path)
     config_file.write_config(workdir, settings)
     metric_writer = stack.enter_context(contextlib.closing(MetricWriter(workdir, step)))
-    return RunWriter(workdir, store, metric_writer), checkpoint
+    return RunWriter(workdir / FILE_NAME, store, metric_writer), checkpoint

@@ -1,12 +1,12 @@
-"""Pairing the inputs of `predict` with their depth files."""
+"""Pairing the inputs of `predict` with the files of another modality."""
 
 import collections
-import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from sod_jax.data.discovery.pairing import get_stem_role, index_by_stem, match_by_stem
+from sod_jax.data.modalities import MODALITIES
 from sod_jax.errors import SodError, format_list
 from sod_jax.inference.files.input_files import InputFile, is_below
 from sod_jax.io import files
@@ -15,12 +15,12 @@ from sod_jax.io.files import File
 from sod_jax.io.storage import as_path, is_bucket_path
 
 
-def pair_with_depth(inputs: Sequence[InputFile], source: PathLike, *, recursive: bool) -> list[InputFile]:
+def pair_inputs(inputs: Sequence[InputFile], modality: str, source: PathLike, *, recursive: bool) -> list[InputFile]:
     """Gives each image the file of its stem in `source`, and each video the files of the subdirectory of its stem.
 
     A single image pairs with a single file, and a single video with the files directly in `source`, of any names.
     """
-    # A recursive listing includes a depth directory that lies inside the input tree.
+    # A recursive listing includes a directory of such files that lies inside the input tree.
     inputs = [item for item in inputs if not _is_in_nested_directory(item, source)]
     input_stems = {item.file.stem for item in inputs}
     is_tree = recursive or any(item.is_video for item in inputs)
@@ -28,8 +28,10 @@ def pair_with_depth(inputs: Sequence[InputFile], source: PathLike, *, recursive:
     candidates = collections.defaultdict(list)
     for file in files.list_files(source, recursive=is_tree, arrays=True):
         if len(inputs) == 1 and file == File.from_path(as_path(source)) and not inputs[0].is_video:
-            return [dataclasses.replace(inputs[0], depth_files=(file,))]
-        if file not in input_files and (file.stem in input_stems or get_stem_role(file.stem) != "mask"):
+            return [inputs[0].pair_with(modality, [file])]
+        if file not in input_files and (
+            file.stem in input_stems or get_stem_role(file.stem) in (None, "image", *MODALITIES[modality].roles)
+        ):
             candidates[file.parts[:-1] if is_tree else ()].append(file)
 
     stems = collections.defaultdict(list)
@@ -38,7 +40,7 @@ def pair_with_depth(inputs: Sequence[InputFile], source: PathLike, *, recursive:
             stems[item.subdirectory].append(item.file.stem)
     matches = {directory: match_by_stem(stems[directory], index_by_stem(candidates[directory])) for directory in stems}
 
-    def find_depth_files(item: InputFile) -> list[File]:
+    def find_files(item: InputFile) -> list[File]:
         if item.is_video:
             frames = candidates[*item.subdirectory, item.file.stem]
             if not frames and len(inputs) == 1:
@@ -47,8 +49,8 @@ def pair_with_depth(inputs: Sequence[InputFile], source: PathLike, *, recursive:
         match = matches[item.subdirectory].get(item.file.stem)
         return [match] if match else []
 
-    paired = [dataclasses.replace(item, depth_files=tuple(find_depth_files(item))) for item in inputs]
-    if unpaired := [item for item in paired if not item.depth_files]:
+    paired = [item.pair_with(modality, find_files(item)) for item in inputs]
+    if unpaired := [item for item in paired if not item.paired_files[modality]]:
         raise SodError(
             f"{source} has no file, or for a video no directory of frames, with the stem of {format_list(unpaired)}. "
             "Add it, or remove that input."

@@ -1,0 +1,36 @@
+from . import backbones as backbones
+from . import losses as losses
+from . import metrics as metrics
+from . import models as models
+from . import nn as nn
+from .benchmarking import BenchmarkResult as BenchmarkResult
+from .benchmarking import benchmark as benchmark
+from .data.modalities import Modality as Modality
+from .data.modalities import register_modality as register_modality
+from .data_builders import PreparedDataset as PreparedDataset
+from .data_builders import prepare as prepare
+from .diagnostics import Diagnosis as Diagnosis
+from .diagnostics import doctor as doctor
+from .errors import SodError as SodError
+from .evaluation import EvaluationReport as EvaluationReport
+from .evaluation import evaluate as evaluate
+from .exporting.api import export as export
+from .inference.files.file_prediction import predict_files as predict_files
+from .inference.files.hha_conversion import hha as hha
+from .inference.files.hha_conversion import write_hha_files as write_hha_files
+from .inference.loading import load as load
+from .inference.postprocessing.geometry import PointCloud as PointCloud
+from .inference.postprocessing.geometry import SalientObject as SalientObject
+from .inference.prediction import Prediction as Prediction
+from .inference.predictor import Predictor as Predictor
+from .losses import register_loss as register_loss
+from .model_info import ModelInfo as ModelInfo
+from .model_info import info as info
+from .models.registry import register_network as register_network
+from .runtime.process import tune_process as tune_process
+from .targets import register_target as register_target
+from .training.config.loading import load_config as load_config
+from .training.loop import TrainResult as TrainResult
+from .training.loop import train as train
+
+__version__: str
