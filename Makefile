@@ -2,6 +2,7 @@
 VENV ?= .venv
 PYTHON_VERSION := $(shell cat .python-version)
 PYTHON ?= python$(PYTHON_VERSION)
+LATEST_PYTHON ?= python3.15
 BIN := $(abspath $(VENV))/bin
 # PyTorch, Transformers and PySODMetrics, which the tests compare against. A separate environment keeps
 # the package from using them.
@@ -12,7 +13,7 @@ REQUIRE_PYTHON = "$(PYTHON)" -c '' 2>/dev/null || { \
 	"which needs no root (https://docs.astral.sh/uv/), or from https://www.python.org/downloads/." \
 	"If it is not on PATH, run 'make PYTHON=/path/to/python$(PYTHON_VERSION) $(MAKECMDGOALS)'." >&2; exit 1; }
 
-.PHONY: install reference backbone demo docs test test-fast test-latex lint check-wheel
+.PHONY: install reference backbone demo docs test test-fast test-latex lint check-wheel check-latest-python
 
 install: $(VENV)/.installed
 reference: $(REFERENCE)/.installed
@@ -21,15 +22,19 @@ demo: install
 	"$(BIN)/sod-jax" demo
 
 # The tests have no network, so the shipped models' backbones are downloaded first.
-backbone: install
+backbone: $(VENV)/.tools
 	"$(BIN)/python" -c 'from sod_jax.inference import model_file, shipped; list(map(model_file.load_model, shipped.SHIPPED))'
 
 check-wheel:
 	@$(REQUIRE_PYTHON)
 	scripts/check-install wheel "$(PYTHON)"
 
+# The newest Python, on which all but training and datasets work.
+check-latest-python:
+	scripts/check-install wheel "$(LATEST_PYTHON)" without-training
+
 test: $(VENV)/.tools reference backbone
-	"$(BIN)/pytest" -n 2 --dist loadfile
+	"$(BIN)/pytest" -n 2 --dist loadfile --no-loadscope-reorder --durations 15
 
 test-fast: $(VENV)/.tools
 	"$(BIN)/pytest" -n 2 --dist loadfile -m "not (reference or pretrained or multiprocess or slow or latex)"

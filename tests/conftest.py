@@ -15,6 +15,15 @@ os.environ |= {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_backend_optimization_
 os.environ["PYTHONPATH"] = str(Path(__file__).with_name("subprocess_site"))
 
 
+# These files start first, so that both workers end together. The first and the second need different fixtures.
+SLOWEST_FILES = ("test_docs.py", "test_train.py", "test_distributed.py", "test_fine_tuning.py", "test_examples.py")
+
+
+def pytest_collection_modifyitems(items):
+    ranks = {name: rank for rank, name in enumerate(SLOWEST_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path.name, len(ranks)))
+
+
 def pytest_itemcollected(item):
     if "reference" in item.fixturenames:
         item.add_marker("reference")
@@ -35,6 +44,9 @@ def isolate_caches(shared_directory, tmp_path_factory):
 
     os.environ |= {
         "SOD_JAX_CACHE": str(shared_directory / "cache"),
+        # Without a size limit, JAX does not read the whole directory at each write.
+        "JAX_COMPILATION_CACHE_DIR": str(shared_directory / "cache/compiled"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "TFDS_DATA_DIR": str(tmp_path_factory.mktemp("tfds")),
     }
     jax.config.update("jax_compilation_cache_dir", str(shared_directory / "cache/compiled"))
@@ -116,7 +128,10 @@ def demo(isolate_caches, shared_directory):
     directory, log = shared_directory / "demo-output", shared_directory / "demo.txt"
     with filelock.FileLock(shared_directory / "demo.lock"):
         if not log.exists():
-            log.write_text(helpers.run_command("demo", "--out", directory))
+            process = helpers.start_command(
+                "demo", "--out", directory, environment={"XLA_FLAGS": helpers.FULL_SIZE_XLA_FLAGS}
+            )
+            log.write_text(helpers.wait_for_exit(process))
     return types.SimpleNamespace(directory=directory, output=log.read_text())
 
 

@@ -17,6 +17,7 @@ from sod_jax.cli import commands
 SOD_JAX = Path(sys.executable).with_name("sod-jax")
 REPOSITORY = Path(__file__).parents[1]
 STEPS = 6
+FULL_SIZE_XLA_FLAGS = "--xla_backend_optimization_level=1"  # For processes that compute longer than they compile.
 TIMEOUT_SECONDS = 400
 STARTED_PROCESSES = []  # conftest.py kills them after each test.
 
@@ -28,9 +29,9 @@ def run_command(*arguments):
     return result.output
 
 
-def start_command(*arguments, devices=1, **options):
+def start_command(*arguments, devices=1, environment=(), **options):
     """Starts the installed command in a new process."""
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)} | dict(environment)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     STARTED_PROCESSES.append(subprocess.Popen([SOD_JAX, *map(str, arguments)], env=environment, **pipes, **options))
     return STARTED_PROCESSES[-1]

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.helpers import REPOSITORY, SOD_JAX, TIMEOUT_SECONDS
+from tests.helpers import FULL_SIZE_XLA_FLAGS, REPOSITORY, SOD_JAX, TIMEOUT_SECONDS
 
 PAGES = sorted(
     path.relative_to(REPOSITORY) for pattern in ("*.md", "docs/**/*.md") for path in REPOSITORY.glob(pattern)
@@ -25,6 +25,7 @@ def run_in_directory(command, directory):
     environment = {
         "PATH": f"{SOD_JAX.parent}{os.pathsep}{os.environ['PATH']}",
         "TFDS_DATA_DIR": str(directory / "tfds"),
+        "XLA_FLAGS": FULL_SIZE_XLA_FLAGS,
     }
     options = {"capture_output": True, "text": True, "timeout": TIMEOUT_SECONDS}
     result = subprocess.run(command, cwd=directory, env=os.environ | environment, check=False, **options)
@@ -69,10 +70,12 @@ def test_links_resolve(page):
     assert broken_links == []
 
 
-def test_the_readmes_figures_are_those_of_the_pages_that_it_links():
-    rows = re.findall(r"(?m)^\| \[.*\]\(([^)#]+).*\) \| (.*) \|$", read_page("README.md").split("## ")[2])
+def test_the_readmes_figures_are_those_of_the_sections_that_it_links():
+    rows = re.findall(r"(?m)^\| \[.*\]\(([^)#]+)#?(.*)\) \| (.*) \|$", read_page("README.md").split("## ")[2])
     assert len(rows) >= 3
-    for page, result in rows:
+    for page, anchor, result in rows:
+        sections = re.split(r"(?m)^## ", read_page(page))
+        [text] = [text for text in sections if text.startswith(f"{anchor}\n")] if anchor else [read_page(page)]
         figures = re.findall(r"\d+\.\d+", result)
         assert figures
-        assert set(figures) <= set(re.findall(r"\d+\.\d+", read_page(page))), page
+        assert re.search(".*".join(rf"\b{re.escape(figure)}\b" for figure in figures), text, re.DOTALL), (page, anchor)

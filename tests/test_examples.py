@@ -51,7 +51,7 @@ def test_own_backbone_and_loss_trains_and_predicts_with_import(scenes, tmp_path,
 @pytest.mark.parametrize(
     ("example", "settings", "methods"),
     [
-        ("own_network", {"network": "two_stream", "weights": "random", "model.features": 8}, 4),
+        ("own_network", {"network": "two_stream", "weights": "random", "model.freeze_backbones": True}, 4),
         ("own_nnx_network", {"network": "small_nnx", "loss.focal": 2}, 1),
     ],
 )

@@ -53,6 +53,12 @@ def save_random_model(directory, name, **overrides):
     return directory / "model.safetensors"
 
 
+def save_resized_model(name, directory):
+    """Writes a shipped model with an input of 96 pixels, which is quick to run, and returns its path."""
+    model_file.save_model(sod_jax.load(name, size=96).model, directory / "model.safetensors")
+    return directory / "model.safetensors"
+
+
 def predict_scenes(model, count=3):
     """Returns a batch of the network's inputs, and the maps that `predict` gives for images of the input size."""
     predictor = sod_jax.load(model, dtype="float32")
@@ -89,7 +95,7 @@ def test_onnx_matches_predict(name, reference, tmp_path, restore_registries):
 @pytest.mark.slow
 @pytest.mark.pretrained
 def test_onnx_of_the_base_model_matches_predict(reference, tmp_path):
-    assert_onnx_matches_predict("rgb-base", tmp_path / "model.onnx", reference)
+    assert_onnx_matches_predict(save_resized_model("rgb-base", tmp_path), tmp_path / "model.onnx", reference)
 
 
 @pytest.mark.slow
@@ -184,7 +190,8 @@ def test_exported_model_file_is_self_contained(workdirs, tmp_path):
 @pytest.mark.pretrained
 @pytest.mark.parametrize("name", SHIPPED)
 def test_stablehlo_of_shipped_model_matches_predict(name, tmp_path):
-    run_command("export", name, "--out", tmp_path / "model.stablehlo")
+    model = save_resized_model(name, tmp_path)
+    run_command("export", model, "--out", tmp_path / "model.stablehlo")
     network = jax.export.deserialize(bytearray((tmp_path / "model.stablehlo").read_bytes()))
-    batch, expected = predict_scenes(name, 1)
+    batch, expected = predict_scenes(model, 1)
     np.testing.assert_allclose(network.call(*batch.values())["saliency"], expected["saliency"], atol=1e-4)

@@ -1,4 +1,4 @@
-"""Cluster detection from environment variables. JAX's own detection runs, and only its connection is replaced."""
+"""Cluster detection from environment variables. `test_processes.py` joins real processes."""
 
 import importlib.util
 import os
@@ -7,7 +7,6 @@ from unittest import mock
 import jax
 import psutil
 import pytest
-from jax._src import distributed
 
 from sod_jax import SodError
 from sod_jax.runtime import gpu
@@ -28,18 +27,17 @@ def make_slurm_environment(tasks_per_node, task_count, local_rank=0, node_index=
 
 @pytest.fixture
 def join_cluster(monkeypatch):
-    """Returns a function that joins with an environment, and returns JAX's state and the settings that changed."""
-    state, settings = distributed.State(), {}
-    monkeypatch.setattr(distributed, "_jax", mock.Mock())
-    monkeypatch.setattr(jax.distributed, "initialize", state.initialize)
-    monkeypatch.setattr(distributed.config, "update", settings.__setitem__)
+    """Returns a function that joins with an environment. It returns `initialize`'s arguments and JAX's settings."""
+    arguments, settings = {}, {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda **options: arguments.update(options))
     monkeypatch.setattr(jax.config, "update", settings.__setitem__)
+    monkeypatch.setattr(jax, "process_count", lambda: 1)
     monkeypatch.setattr(os, "environ", {})
 
-    def join(environment, **arguments):
+    def join(environment, **options):
         os.environ.update(environment)
-        initialize_distributed(**NO_ARGUMENTS | arguments)
-        return state, settings
+        initialize_distributed(**NO_ARGUMENTS | options)
+        return arguments, settings
 
     return join
 
@@ -47,22 +45,21 @@ def join_cluster(monkeypatch):
 @pytest.mark.parametrize(
     ("environment", "visible_gpus", "expected"),
     [
-        pytest.param(make_slurm_environment("1", 1), EIGHT_GPUS, "all", id="one task"),
-        pytest.param(make_slurm_environment("1(x2)", 2, node_index=1), EIGHT_GPUS, "all", id="one task a node"),
-        pytest.param(make_slurm_environment("8", 8, 7), EIGHT_GPUS, "7", id="one task a GPU"),
-        pytest.param(make_slurm_environment("1(x2),2", 4, 1, 2), EIGHT_GPUS, "4,5,6,7", id="two tasks on the node"),
-        pytest.param(make_slurm_environment("8", 8, 7, GPUS_PER_TASK=1), "0", "all", id="--gpus-per-task=1"),
-        pytest.param(make_slurm_environment("2", 2, 1, GPUS_PER_TASK="a100:2"), "0,1", "all", id="--gpus-per-task=2"),
-        pytest.param(make_slurm_environment("2", 2, 1, GPUS_PER_TASK=1), "0,1", "1", id="--gpu-bind=none"),
-        pytest.param(make_slurm_environment("2", 2, 1, GPUS_ON_NODE=4), "2,3", "all", id="--gpu-bind=closest"),
-        pytest.param(
-            make_slurm_environment("1", 1) | {"JAX_LOCAL_DEVICE_IDS": "2,3"}, EIGHT_GPUS, "2,3", id="explicit"
-        ),
+        pytest.param(make_slurm_environment("1", 1), EIGHT_GPUS, [], id="one task"),
+        pytest.param(make_slurm_environment("1(x2)", 2, node_index=1), EIGHT_GPUS, [], id="one task a node"),
+        pytest.param(make_slurm_environment("8", 8, 7), EIGHT_GPUS, [7], id="one task a GPU"),
+        pytest.param(make_slurm_environment("1(x2),2", 4, 1, 2), EIGHT_GPUS, [4, 5, 6, 7], id="two tasks on the node"),
+        pytest.param(make_slurm_environment("8", 8, 7, GPUS_PER_TASK=1), "0", [], id="--gpus-per-task=1"),
+        pytest.param(make_slurm_environment("2", 2, 1, GPUS_PER_TASK="a100:2"), "0,1", [], id="--gpus-per-task=2"),
+        pytest.param(make_slurm_environment("2", 2, 1, GPUS_PER_TASK=1), "0,1", [1], id="--gpu-bind=none"),
+        pytest.param(make_slurm_environment("2", 2, 1, GPUS_ON_NODE=4), "2,3", [], id="--gpu-bind=closest"),
+        pytest.param(make_slurm_environment("1", 1) | {"JAX_LOCAL_DEVICE_IDS": "2,3"}, EIGHT_GPUS, None, id="explicit"),
     ],
 )
 def test_slurm_tasks_use_all_gpus_and_no_gpu_twice(environment, visible_gpus, expected, join_cluster):
-    _, settings = join_cluster(environment | {"CUDA_VISIBLE_DEVICES": visible_gpus}, detect=True)
-    assert settings.get("jax_cuda_visible_devices", "all") == expected
+    """No indices select all visible GPUs, and None leaves the choice to `JAX_LOCAL_DEVICE_IDS`."""
+    arguments, _ = join_cluster(environment | {"CUDA_VISIBLE_DEVICES": visible_gpus}, detect=True)
+    assert arguments["local_device_ids"] == expected
 
 
 def test_idle_gpus_are_reported(join_cluster, monkeypatch):
@@ -73,44 +70,54 @@ def test_idle_gpus_are_reported(join_cluster, monkeypatch):
 
 @pytest.mark.parametrize(("task_count", "expected"), [(1, False), (2, True)])
 def test_only_a_slurm_step_with_several_tasks_is_joined_by_default(task_count, expected, join_cluster):
-    state, _ = join_cluster(make_slurm_environment(task_count, task_count))
-    assert (state.client is not None) == expected
+    arguments, _ = join_cluster(make_slurm_environment(task_count, task_count))
+    assert (arguments.get("cluster_detection_method") == "slurm") == expected
 
 
 @pytest.mark.parametrize(("terminal", "expected"), [("/dev/pts/0", False), (None, True)])
 def test_a_command_typed_in_an_interactive_step_waits_for_no_other_task(terminal, expected, join_cluster, monkeypatch):
     """Without a terminal, the process is a task of an `srun` that was typed in that shell."""
     monkeypatch.setattr(psutil.Process, "terminal", lambda _: terminal)
-    state, _ = join_cluster(make_slurm_environment("4", 4, PROCID=0, PTY_PORT=40000))
-    assert (state.client is not None) == expected
+    arguments, _ = join_cluster(make_slurm_environment("4", 4, PROCID=0, PTY_PORT=40000))
+    assert (arguments.get("cluster_detection_method") == "slurm") == expected
 
 
 @pytest.mark.parametrize(
     ("coordinator", "environment", "expected"),
     [
-        ("node0:5000", {}, "[::]:5000"),
+        ("node0:5000", {}, None),  # JAX's default is every interface.
         ("127.0.0.1:5000", {}, "127.0.0.1:5000"),
         ("localhost:5000", {}, "localhost:5000"),
         ("node0:5000", {"JAX_COORDINATOR_BIND_ADDRESS": "127.0.0.1:6000"}, "127.0.0.1:6000"),
     ],
 )
 def test_the_coordinator_listens_where_the_other_hosts_can_reach_it(coordinator, environment, expected, join_cluster):
-    join_cluster(environment, coordinator=coordinator, hosts=2, host=0)
-    assert distributed._jax.get_distributed_runtime_service.call_args.args[0] == expected
+    arguments, _ = join_cluster(environment, coordinator=coordinator, hosts=2, host=0)
+    assert arguments["coordinator_bind_address"] == expected
 
 
 @pytest.mark.parametrize(
-    ("environment", "arguments"),
+    ("environment", "options", "expected"),
     [
-        pytest.param({"OMPI_MCA_orte_hnp_uri": "4096.0;tcp://127.0.0.1:5000"}, {"detect": True}, id="4"),
-        pytest.param({}, {"coordinator": "127.0.0.1:61441"}, id="5"),
+        pytest.param(
+            {"OMPI_MCA_orte_hnp_uri": "4096.0;tcp://127.0.0.1:5000"},
+            {"detect": True},
+            {"cluster_detection_method": "ompi"},
+            id="4",
+        ),
+        pytest.param(
+            {},
+            {"coordinator": "127.0.0.1:61441"},
+            {"coordinator_address": "127.0.0.1:61441", "num_processes": 4, "process_id": 3},
+            id="5",
+        ),
     ],
 )
-def test_open_mpi_supplies_the_rank_and_the_gpu_shard(environment, arguments, join_cluster):
+def test_open_mpi_supplies_the_rank_and_the_gpu_shard(environment, options, expected, join_cluster):
     environment = environment | {f"OMPI_COMM_WORLD_{name}": value for name, value in OPEN_MPI.items()}
-    state, settings = join_cluster(environment | {"CUDA_VISIBLE_DEVICES": EIGHT_GPUS}, **arguments)
-    assert (state.coordinator_address, state.num_processes, state.process_id) == ("127.0.0.1:61441", 4, 3)
-    assert settings["jax_cuda_visible_devices"] == "4,5,6,7"
+    arguments, _ = join_cluster(environment | {"CUDA_VISIBLE_DEVICES": EIGHT_GPUS}, **options)
+    assert {key: arguments[key] for key in expected} == expected
+    assert arguments["local_device_ids"] == [4, 5, 6, 7]
 
 
 def test_open_mpi_5_without_mpi4py_names_both_remedies(join_cluster, monkeypatch):

@@ -10,6 +10,16 @@ from tests import helpers
 from tests.helpers import assert_identical_runs, read_metrics, run_command, start_command, wait_for_exit, wait_for_step
 
 ENDLESS = ["--config.steps=100000"]
+# Kills the process just before it renames the written checkpoint of step 4 to its final name.
+KILL_DURING_SAVE = """
+import os, signal, sys
+
+def kill_before_rename(event, arguments):
+    if event == "os.rename" and os.fspath(arguments[1]).endswith("checkpoints/4"):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(kill_before_rename)
+"""
 
 
 @pytest.mark.multiprocess
@@ -36,13 +46,13 @@ def test_a_second_sigint_interrupts_at_once():
 
 @pytest.mark.multiprocess
 @pytest.mark.parametrize("name", ["pcanet", "synergy"])
-def test_a_run_killed_during_a_save_ends_bit_identical(name, workdirs, scenes, tmp_path):
+def test_a_run_killed_during_a_save_ends_bit_identical(name, workdirs, scenes, tmp_path, tmp_path_factory):
     """`benchmarks/kills.py` kills at many random moments."""
     expected, arguments = workdirs(name), [*helpers.make_train_arguments(name, scenes), "--workdir", tmp_path]
-    process = start_command(*arguments)
-    wait_for_step(process, tmp_path, 4)  # A save starts as soon as this step is logged.
-    process.kill()
-    process.communicate()
+    (hook := tmp_path_factory.mktemp("hook") / "kill_during_save.py").write_text(KILL_DURING_SAVE)
+    wait_for_exit(start_command("--import", hook, *arguments), -signal.SIGKILL)
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir() if path.name.isdecimal()] == ["2"]
+    assert list((tmp_path / "checkpoints").glob("4?*"))  # Orbax's temporary directory.
     run_command(*arguments)
     assert_identical_runs(tmp_path, expected)
 

@@ -10,8 +10,9 @@ from sod_jax.backbones.partition import partition_frozen
 from sod_jax.data.preprocess import Preprocessing
 from sod_jax.inference import model_file
 from sod_jax.models import LeanNet
-from sod_jax.training.fine_tuning import transfer_params
-from sod_jax.training.methods import Batch
+from sod_jax.training.config.resolution import resolve_config
+from sod_jax.training.fine_tuning import load_initial_model, transfer_params
+from sod_jax.training.methods import Batch, make_method
 from tests.helpers import (
     assert_close,
     format_overrides,
@@ -27,8 +28,16 @@ SMALL_LEAN = {"model.backbone": "vgg16", "model.width": 0.0625, "dtype": "float3
 
 
 @pytest.mark.pretrained
-@pytest.mark.parametrize(("model", "backbone"), [("rgb-small", "dinov2-small"), ("rgb-base", "dinov2-base")])
-def test_fine_tuning_a_shipped_model_gives_a_self_contained_file(model, backbone, scenes, tmp_path, monkeypatch):
+def test_rgb_base_is_fine_tuned_as_rgb_small_is():
+    small, base = (resolve_config(sod_jax.load_config(init=name, rgb="data")) for name in ("rgb-small", "rgb-base"))
+    assert load_initial_model(make_method(base)).module_kwargs["backbone"] == base.model.backbone == "dinov2-base"
+    base.update(init=small.init, size=small.size, model={"backbone": small.model.backbone})
+    assert base.to_dict() == small.to_dict()
+
+
+@pytest.mark.pretrained
+def test_fine_tuning_a_shipped_model_gives_a_self_contained_file(scenes, tmp_path, monkeypatch):
+    model, backbone = "rgb-small", "dinov2-small"
     overrides = format_overrides({"steps": 4, "size": 48, "log_every": 1, "dtype": "float32"})
     run_command("train", "--init", model, "--rgb", scenes / "train", "--workdir", tmp_path / "tuned", *overrides)
     initial = model_file.load_model(model)
