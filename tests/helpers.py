@@ -17,6 +17,8 @@ from sod_jax.cli import commands
 SOD_JAX = Path(sys.executable).with_name("sod-jax")
 REPOSITORY = Path(__file__).parents[1]
 STEPS = 6
+# cuDNN is not installed, and JAX has no public way to lower its attention without it.
+CUDNN_VERSION_CHECK = "jax._src.cudnn.fused_attention_stablehlo.check_cudnn_version"
 FULL_SIZE_XLA_FLAGS = "--xla_backend_optimization_level=1"  # For processes that compute longer than they compile.
 TIMEOUT_SECONDS = 400
 STARTED_PROCESSES = []  # conftest.py kills them after each test.

@@ -4,11 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax._src.cudnn import fused_attention_stablehlo
 
 from sod_jax.backbones.vit import Block
 from sod_jax.nn import attend, tuned_for
-from tests.helpers import assert_close, sample_normal
+from tests.helpers import CUDNN_VERSION_CHECK, assert_close, sample_normal
 from tests.nn.blocks import compute_value_and_gradients
 
 
@@ -67,7 +66,7 @@ def test_padded_attention_matches_the_definition(length, monkeypatch):
     ],
 )
 def test_a_transformer_block_lowers_for_cuda(capability, dtype, token_count, expected, monkeypatch):
-    monkeypatch.setattr(fused_attention_stablehlo, "check_cudnn_version", lambda: 93000)  # cuDNN is not installed.
+    monkeypatch.setattr(CUDNN_VERSION_CHECK, lambda: 93000)
     block, tokens = Block(heads=2, rank=0, dtype=dtype), np.zeros((1, 2, token_count, 128), np.float32)
     variables = jax.eval_shape(block.init, jax.random.key(0), tokens[0])
     step = jax.pmap(jax.grad(lambda variables, x: block.apply(variables, x).sum()), in_axes=(None, 0))

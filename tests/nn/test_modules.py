@@ -115,8 +115,9 @@ flags = os.environ["XLA_FLAGS"]
 import sod_jax.cli
 assert "jax" not in sys.modules and "numpy" not in sys.modules
 import sod_jax.nn, sod_jax.models
-from jax._src import xla_bridge
-assert not xla_bridge.backends_are_initialized() and os.environ["XLA_FLAGS"] == flags
+import jax
+jax.config.update("jax_num_cpu_devices", 2)  # It raises once a backend has started.
+assert os.environ["XLA_FLAGS"] == flags
 import sod_jax.inference.files.file_prediction
 import sod_jax.evaluation.saved_maps, sod_jax.evaluation.report.evaluation_report
 assert not {"tensorflow_datasets", "orbax.checkpoint", "array_record", "grain"} & set(sys.modules)

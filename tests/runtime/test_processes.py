@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from tests.helpers import REPOSITORY
+from tests.helpers import CUDNN_VERSION_CHECK, REPOSITORY
 from tests.runtime.test_launchers import make_slurm_environment
 
 pytestmark = pytest.mark.multiprocess
@@ -149,8 +149,8 @@ def test_exiting_with_an_unfinished_predict_batch_prints_nothing():
 def test_prediction_on_several_gpus_lowers_without_a_partitioning_callback():
     """The callback's address would be part of the compilation cache's key."""
     script = """
-import types, flax.linen as nn, jax, numpy as np, sod_jax
-from jax._src.cudnn import fused_attention_stablehlo
+import sys, types, flax.linen as nn, jax, numpy as np, sod_jax
+from unittest import mock
 from sod_jax.data.preprocess import Preprocessing
 from sod_jax.inference.forward import make_jitted_forward
 from sod_jax.models.base import init_variables
@@ -167,10 +167,10 @@ class Net(nn.Module):
 network, mesh = make_network("net", {}, size=32, dtype=jax.numpy.bfloat16), jax.sharding.Mesh(jax.devices(), "batch")
 variables = jax.eval_shape(lambda: init_variables(network, 32))
 batch = {"image": jax.ShapeDtypeStruct((4, 32, 32, 3), np.uint8, sharding=jax.NamedSharding(mesh, jax.P("batch")))}
-fused_attention_stablehlo.check_cudnn_version = lambda: 93000  # cuDNN is not installed.
+mock.patch(sys.argv[1], lambda: 93000).start()
 jax.default_backend, jax.local_devices = lambda: "gpu", lambda: [types.SimpleNamespace(compute_capability="9.0")]
 forward = make_jitted_forward(network, Preprocessing(32), ("saliency",), mesh)
 text = forward.trace(variables, batch).lower(lowering_platforms=("cuda",)).as_text()
 print("__cudnn$fmha" in text, "CustomSPMDPartitioning" in text)
 """
-    assert run_python(["-c", script], {"JAX_NUM_CPU_DEVICES": "2"})[0] == "True False"
+    assert run_python(["-c", script, CUDNN_VERSION_CHECK], {"JAX_NUM_CPU_DEVICES": "2"})[0] == "True False"
