@@ -4,8 +4,8 @@ PYTHON_VERSION := $(shell cat .python-version)
 PYTHON ?= python$(PYTHON_VERSION)
 LATEST_PYTHON ?= python3.15
 BIN := $(abspath $(VENV))/bin
-# PyTorch, Transformers and PySODMetrics, which the tests compare against. A separate environment keeps
-# the package from using them.
+# PyTorch, timm, Transformers and PySODMetrics, which the tests compare against. A separate environment
+# keeps the package from using them.
 REFERENCE := .venv-reference
 # It runs the interpreter, as a version manager's shim can exist without one.
 REQUIRE_PYTHON = "$(PYTHON)" -c '' 2>/dev/null || { \
@@ -21,9 +21,10 @@ reference: $(REFERENCE)/.installed
 demo: install
 	"$(BIN)/sod-jax" demo
 
-# The tests have no network, so the shipped models' backbones are downloaded first.
+# The tests have no network, so the shipped models' backbones and ResNet-18 are downloaded first.
 backbone: $(VENV)/.tools
 	"$(BIN)/python" -c 'from sod_jax.inference import model_file, shipped; list(map(model_file.load_model, shipped.SHIPPED))'
+	"$(BIN)/python" -c 'from sod_jax.backbones import load_backbone; load_backbone("resnet18", last=2)'
 
 check-wheel:
 	@$(REQUIRE_PYTHON)

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from benchmarks.jax_backbone import make_backbone_call
+from sod_jax.backbones import BACKBONES
 from sod_jax.benchmarking import make_call
 from sod_jax.exporting.api import serialize_onnx
 from sod_jax.inference.model_file import SavedModel
@@ -32,7 +34,10 @@ def load_method(name: str, **overrides: str) -> Method:
 
 
 def time_network(name: str, mode: str, batch_size: str) -> dict[str, float]:
-    timing = time_calls(make_call(load_method(name, batch_size=batch_size), mode))
+    if name in BACKBONES:
+        timing = time_calls(make_backbone_call(name, mode, int(batch_size)))
+    else:
+        timing = time_calls(make_call(load_method(name, batch_size=batch_size), mode))
     return timing | {"device_megabytes": (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0) / 2**20}
 
 

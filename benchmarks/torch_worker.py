@@ -33,11 +33,26 @@ def make_call(network: str, mode: str, batch: int, variant: str, device: str) ->
     def move_module(module: torch.nn.Module) -> Any:
         return module.to(device, dtype).to(memory_format=layout)
 
-    def make_images(count: int, channels: int, size: int = SIZES[network]) -> torch.Tensor:
+    def make_images(count: int, channels: int, size: int = SIZES.get(network, 0)) -> torch.Tensor:
         return torch.randint(256, (count, channels, size, size), dtype=torch.uint8).to(memory_format=layout)
 
     def move_batch(batch: list[torch.Tensor]) -> list[torch.Tensor]:
         return [images.to(device).to(dtype) / 255 for images in batch]
+
+    autocast, fused = torch.autocast(device, torch.bfloat16, use_bfloat16), is_tuned or None
+    if network not in SIZES:
+        from benchmarks import timm_backbone
+
+        net, inputs = (
+            move_module(timm_backbone.create_backbone(network, is_tuned)),
+            [make_images(batch, 3, timm_backbone.SIZE)],
+        )
+        if mode == "infer":
+            predict = torch.inference_mode()(compile_function(net.forward))
+            return lambda: predict(*move_batch(inputs))
+        loss = autocast(compile_function(lambda x: sum(y.float().square().mean() for y in net(x))))
+        optimizer = torch.optim.AdamW(net.parameters(), 1e-6, fused=fused)
+        return lambda: (optimizer.zero_grad(), loss(*move_batch(inputs)).backward(), optimizer.step())
 
     net = move_module(pcanet.PCANet() if network == "pcanet" else synergy.SynergyNet())
     inputs = [make_images(batch, 3) for _ in range(2 if network == "pcanet" else 1)]
@@ -45,7 +60,6 @@ def make_call(network: str, mode: str, batch: int, variant: str, device: str) ->
         predict = torch.no_grad()(compile_function(net.eval().predict))
         return lambda: predict(*move_batch(inputs)).to(inputs[0].device)
 
-    autocast, fused = torch.autocast(device, torch.bfloat16, use_bfloat16), is_tuned or None
     if network == "synergy":
         ds, dt = move_module(synergy.Discriminator()), move_module(synergy.Discriminator())
         parameter_groups = (net.parameters(), [*ds.parameters(), *dt.parameters()])

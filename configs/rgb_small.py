@@ -10,7 +10,7 @@ from sod_jax.configs import base
 
 def get_config() -> ConfigDict:
     config = base.get_base_config("lean")
-    config.model = {"backbone": "dinov2-small", "width": 1.0, "depth": "predicted"}
+    config.model = {"backbone": "dinov2-small", "width": 1.0, "depth": "predicted", "drop_path_rate": None}
     config.size = 352
     config.steps = 770
     config.seed = 1

@@ -15,7 +15,7 @@ TEST_SETS = ("njud", "nlpr", "lfsd", "stereo797", "rgbd135", "sip", "dut_rgbd")
 
 def get_config() -> ConfigDict:
     config = base.get_base_config("synergy")
-    config.model = {"backbone": "vgg19", "width": 1.0, "attention": True, "depth_branch": True}
+    config.model = {"backbone": "vgg19", "width": 1.0, "attention": True, "depth_branch": True, "drop_path_rate": None}
     config.size = 256
     config.steps = 40_000
     config.batch_size = 16  # Half from each set.

@@ -11,9 +11,11 @@ import jax
 import numpy as np
 from flax.traverse_util import unflatten_dict
 
+from sod_jax.errors import SodError
 from sod_jax.nn import Layer, scale_channels
 
 type Pyramid = dict[int, jax.Array]  # Feature maps by level.
+type StateDict = Mapping[str, np.ndarray]  # A PyTorch checkpoint's tensors by name.
 type PixelStatistics = tuple[tuple[float, ...], tuple[float, ...]]  # Channel means and deviations, in 0..1.
 
 IMAGENET_STATISTICS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -50,10 +52,15 @@ class Backbone(Layer):
         frozen: Whether the trainer leaves all parameters unchanged. `make_backbone` sets it.
         pixel_statistics: The channel means and deviations, in 0..1, that its weights expect. Its input is always
             normalised with ImageNet's, and is converted.
+        drop_path_rate: Stochastic depth: the probability that training skips the last residual block for an image. It
+            falls linearly to 0 at the first block. None selects the family's default.
         first_level: A class attribute: 3 if the architecture starts at stride 4. Its level 3 then reads the image,
             and level 2 is one small convolution without pretrained weights.
         checkpoint_keys: A class attribute. For each regular expression of a PyTorch layer's name, the path of its Flax
-            layer, as in `{r"stages\.(\d)\.conv": r"stage\1/conv"}`.
+            layer, as in `{r"stages\.(\d)\.conv": r"stage\1/conv"}`. A tensor that is no "weight" or "bias" is matched
+            by its whole name, and copied unchanged.
+        unused_tensors: A class attribute: a regular expression for the start of the names of tensors to skip, such as
+            the classifier's. If it is set, a file must supply every parameter of a layer that it supplies any of.
     """
 
     first: int = 2
@@ -62,23 +69,34 @@ class Backbone(Layer):
     registry_name: str = dataclasses.field(default="", kw_only=True)
     frozen: bool = dataclasses.field(default=False, kw_only=True)
     pixel_statistics: PixelStatistics = dataclasses.field(default=IMAGENET_STATISTICS, kw_only=True)
+    drop_path_rate: float | None = dataclasses.field(default=None, kw_only=True)
 
     first_level: ClassVar[int] = 2
     checkpoint_keys: ClassVar[Mapping[str, str]] = {}
+    unused_tensors: ClassVar[str] = ""
+    default_drop_path_rate: ClassVar[float] = 0.0
 
     @property
     def is_training(self) -> bool:
         """Whether a level is to use batch statistics and random layers: there is a "dropout" RNG, and it is not frozen.
 
-        The trainer supplies that stream to Linen networks in training alone.
+        The trainer supplies that stream in training alone.
         """
         return not self.frozen and self.has_rng("dropout")
+
+    @nn.nowrap
+    def get_drop_rate(self, block_index: int, block_count: int) -> float:
+        """Returns the rate for `sod_jax.nn.drop_path` in one of all residual blocks. It is 0 unless `is_training`."""
+        rate = self.default_drop_path_rate if self.drop_path_rate is None else self.drop_path_rate
+        if not (isinstance(rate, int | float) and 0 <= rate < 1):
+            raise SodError(f"drop_path_rate={rate!r} must be at least 0 and less than 1.")
+        return rate * block_index / max(block_count - 1, 1) if self.is_training else 0.0
 
     def __call__(self, x: LevelOutput) -> Pyramid:
         """Computes the feature maps.
 
         Args:
-            x: Normalised images [B, H, W, 3] if `first` is 2, or else the output of level `first - 1`.
+            x: Normalised images [B, H, W, 3] if `first` is at most `first_level`, or the output of level `first - 1`.
 
         Returns:
             The feature maps of levels `first` to `last`.
@@ -92,14 +110,21 @@ class Backbone(Layer):
     def compute_levels(self, x: Any) -> dict[int, LevelOutput]:
         """Like `__call__`, but returns each level's complete output, from which another instance can continue."""
         outputs: dict[int, LevelOutput] = {}
-        x = self._convert_normalization(x) if self.first == 2 else x
+        if self.first <= self.first_level and not isinstance(x, FeaturesWithContext):
+            x = self._convert_normalization(x)
         for level in range(self.first, self.last + 1):
             if level < self.first_level:
                 stem = self.conv(scale_channels(STEM_WIDTH, self.width), 4, stride=2, name=STEM_NAME)
                 x = outputs[level] = FeaturesWithContext(nn.relu(stem(x)), (x,))
             else:
-                x = outputs[level] = self.level(level, x.context[0] if level == self.first_level > 2 else x)
+                is_after_stem = level == self.first_level > 2 and isinstance(x, FeaturesWithContext)
+                x = outputs[level] = self.level(level, x.context[0] if is_after_stem else x)
         return outputs
+
+    @nn.nowrap
+    def normalize_features(self, pyramid: Pyramid) -> Pyramid:
+        """Returns this backbone's feature maps at a scale that suits a decoder without norms. Most are unchanged."""
+        return pyramid
 
     @nn.nowrap
     def describe_levels(self) -> dict[int, LevelShape]:
@@ -128,7 +153,12 @@ class Backbone(Layer):
         raise NotImplementedError
 
     @nn.nowrap
-    def convert_weights(self, layer: str, state_dict: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    def standardize_checkpoint(self, state_dict: StateDict) -> StateDict:
+        """Returns a file's tensors with the names that `convert_weights` reads, if other code names them otherwise."""
+        return state_dict
+
+    @nn.nowrap
+    def convert_weights(self, layer: str, state_dict: StateDict) -> dict[str, Any]:
         """Converts the pretrained parameters of one submodule.
 
         Args:
@@ -144,11 +174,14 @@ class Backbone(Layer):
         params = {}
         for key, (pattern, template) in itertools.product(state_dict, self.checkpoint_keys.items()):
             name, _, part = key.rpartition(".")
-            if part in ("weight", "bias") and (match := re.fullmatch(pattern, name)):
+            is_layer = part in ("weight", "bias")
+            if match := re.fullmatch(pattern, name if is_layer else key):
                 submodule, *path = match.expand(template).split("/")
-                if submodule == layer:
+                if submodule == layer and is_layer:
                     parameter, value = _convert_tensor(part, state_dict[key])
                     params[*path, parameter] = value
+                elif submodule == layer:
+                    params[*path,] = state_dict[key]
         if not params:
             raise KeyError(f"for the layer {layer}")
         return unflatten_dict(params)
@@ -175,3 +208,18 @@ def _convert_tensor(part: str, value: np.ndarray) -> tuple[str, np.ndarray]:
 def to_hwio(weight: np.ndarray) -> np.ndarray:
     """Transposes a PyTorch convolution weight [out, in, H, W] to a Flax kernel [H, W, in, out]."""
     return weight.transpose(2, 3, 1, 0)
+
+
+def fold_batch_norm(state_dict: StateDict, conv: str, norm: str, epsilon: float = 1e-5) -> dict[str, np.ndarray]:
+    """Returns the parameters of one convolution that equals the bias-free `conv` and then the frozen `norm`."""
+    scale = state_dict[f"{norm}.weight"] / np.sqrt(state_dict[f"{norm}.running_var"] + epsilon)
+    bias = state_dict[f"{norm}.bias"] - state_dict[f"{norm}.running_mean"] * scale
+    return {"kernel": to_hwio(state_dict[f"{conv}.weight"]) * scale, "bias": bias}
+
+
+def rename_tensors(state_dict: StateDict, substitutions: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Applies `re.sub` with each pattern and replacement, in order, to every name."""
+    renamed = dict(state_dict)
+    for pattern, replacement in substitutions.items():
+        renamed = {re.sub(pattern, replacement, name): tensor for name, tensor in renamed.items()}
+    return renamed

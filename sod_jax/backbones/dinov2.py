@@ -1,15 +1,13 @@
 """DINOv2 as a feature pyramid."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
 import jax
-import numpy as np
 
 from sod_jax.arithmetic import ceil_div
 from sod_jax.backbones import vit
-from sod_jax.backbones.base import Backbone, FeaturesWithContext, LevelOutput
+from sod_jax.backbones.base import Backbone, FeaturesWithContext, LevelOutput, StateDict
 from sod_jax.backbones.registry import register_backbone_family
 from sod_jax.nn import max_pool, pixel_shuffle, resize, scale_channels
 from sod_jax.nn.lora import LORA_PARAM_NAMES
@@ -59,6 +57,8 @@ class DINOv2(Backbone):
     heads: int = 6
     rank: int = 16
 
+    unused_tensors = r"embeddings\.mask_token"
+
     @nn.nowrap
     def level(self, level: int, x: Any) -> LevelOutput:
         if level == 2:
@@ -88,9 +88,9 @@ class DINOv2(Backbone):
         return nn.relu(x)
 
     @nn.nowrap
-    def convert_weights(self, layer: str, state_dict: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    def convert_weights(self, layer: str, state_dict: StateDict) -> dict[str, Any]:
         return vit.convert_weights(state_dict) if layer == TRANSFORMER else {}
 
     @nn.nowrap
-    def get_tensor_level(self, name: str) -> int | None:
-        return 2 if name.startswith(("encoder.", "embeddings.")) and name != "embeddings.mask_token" else None
+    def get_tensor_level(self, name: str) -> int:
+        return 2

@@ -1,30 +1,27 @@
 """VGG-16 and VGG-19 (Simonyan and Zisserman, 2015)."""
 
 import re
-from collections.abc import Mapping
 
 import flax.linen as nn
 import jax
 import numpy as np
 
-from sod_jax.backbones.base import Backbone, to_hwio
-from sod_jax.backbones.registry import register_backbone_family
+from sod_jax.backbones.base import Backbone, StateDict, to_hwio
+from sod_jax.backbones.registry import name_timm_variants, register_backbone_family
 from sod_jax.nn import max_pool, scale_channels
 from sod_jax.nn.activations import relu
 
 WIDTHS = {1: 64, 2: 128, 3: 256, 4: 512, 5: 512}
+VARIANTS = name_timm_variants({"vgg16.tv_in1k": {}, "vgg19.tv_in1k": {"convs": (2, 2, 4, 4, 4)}})
 
 
-@register_backbone_family(
-    {
-        "vgg16": {"repository": "timm/vgg16.tv_in1k"},
-        "vgg19": {"convs": (2, 2, 4, 4, 4), "repository": "timm/vgg19.tv_in1k"},
-    }
-)
+@register_backbone_family({name.removeprefix("timm/"): fields for name, fields in VARIANTS.items()} | VARIANTS)
 class VGG(Backbone):
     """Level n is the last convolution of block n; level 6 is pool5. `convs` counts each block's convolutions."""
 
     convs: tuple[int, ...] = (2, 2, 3, 3, 3)
+
+    unused_tensors = r"(pre_logits|classifier|head)\."
 
     @nn.nowrap
     def level(self, level: int, x: jax.Array) -> jax.Array:
@@ -38,15 +35,15 @@ class VGG(Backbone):
         return x
 
     @nn.nowrap
-    def convert_weights(self, layer: str, state_dict: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def convert_weights(self, layer: str, state_dict: StateDict) -> dict[str, np.ndarray]:
         block, i = map(int, layer.removeprefix("conv").split("_"))
         name = f"features.{self._count_layers(block - 1) + 2 * (i - 1)}"
         return {"kernel": to_hwio(state_dict[f"{name}.weight"]), "bias": state_dict[f"{name}.bias"]}
 
     @nn.nowrap
-    def get_tensor_level(self, name: str) -> int | None:
+    def get_tensor_level(self, name: str) -> int:
         match = re.match(r"features\.(\d+)", name)
-        return 2 + sum(int(match[1]) >= self._count_layers(block) for block in (2, 3, 4)) if match else None
+        return 2 + sum(int(match[1]) >= self._count_layers(block) for block in (2, 3, 4)) if match else 2
 
     @nn.nowrap
     def _count_layers(self, block_count: int) -> int:

@@ -14,9 +14,9 @@ import safetensors
 import safetensors.numpy
 from flax import traverse_util
 
-from sod_jax.backbones import BACKBONES, BUILT_IN_BACKBONES
+from sod_jax.backbones import BUILT_IN_BACKBONES
 from sod_jax.backbones.discovery import find_backbones
-from sod_jax.backbones.partition import merge_params
+from sod_jax.backbones.registry import find_backbone_entry
 from sod_jax.data.modalities.base import IMAGENET_STD
 from sod_jax.data.preprocess import InputFormat, Preprocessing
 from sod_jax.errors import SodError
@@ -75,7 +75,8 @@ class SavedModel:
         """Whether the network or its backbone is a user's. Other models skip the checks that trace the network."""
         if get_network_spec(self.network).inputs:
             return True
-        return BACKBONES.get(getattr(self.module(), "backbone", "")) not in BUILT_IN_BACKBONES
+        names = _list_backbone_names(vars(self.module()))
+        return any(find_backbone_entry(name) not in BUILT_IN_BACKBONES for name in names)
 
     def init_variables(self) -> Variables:
         """Returns random variables of the network."""
@@ -114,7 +115,7 @@ def serialize_model(model: SavedModel, *, compact: bool = False) -> bytes:
     params = model.params
     if compact:
         backbones = find_backbones(model.init_variables)
-        params, header["backbones"] = compact_form.omit_pretrained_params(params, backbones)
+        params, header["pretrained"] = compact_form.omit_pretrained_params(params, backbones)
         params = jax.tree.map(lambda x: np.asarray(x, np.float16), params)
     variables = _flatten_variables({"params": params, **model.collections})
     tensors = {name: np.asarray(value, order="C") for name, value in variables.items()}
@@ -173,7 +174,7 @@ def load_model(source: str | os.PathLike[str], backbone: str | os.PathLike[str] 
     collections = _unflatten_variables(tensors)
     params = jax.tree.map(lambda x: np.asarray(x, np.float32), collections.pop("params", {}))
     if header.get("compact"):
-        params = merge_params(params, compact_form.load_omitted_params(params, header, backbone))
+        params = compact_form.restore_omitted_params(params, header, backbone)
     model = dataclasses.replace(model, params=params, collections=collections, training_image_digests=digests)
     # Tracing the network is slow, so it is skipped where neither the file nor the code can have changed.
     is_verified = expected_checksum is not None or path in SHIPPED.values()
@@ -201,10 +202,16 @@ def _open_model_file(path: Any) -> Iterator[tuple[dict[str, Any], Any]]:
         raise SodError(f"{path} is corrupt, or is not a model file of sod-jax.") from None
 
 
+def _list_backbone_names(fields: Mapping[str, Any]) -> list[str]:
+    """Returns the backbones that a built-in network's fields name."""
+    return [value for key, value in fields.items() if key.endswith("backbone") and value]
+
+
 def _parse_header(header: Mapping[str, Any]) -> SavedModel:
     is_built_in = get_network_spec(header["network"]).inputs is None
-    if is_built_in and (backbone := header["fields"].get("backbone")) and backbone not in BACKBONES:
-        raise SodError(f"The backbone '{backbone}' is not registered. {IMPORT_HINT}")
+    for backbone in _list_backbone_names(header["fields"]) if is_built_in else ():
+        if not find_backbone_entry(backbone):
+            raise SodError(f"The backbone '{backbone}' is not registered. {IMPORT_HINT}")
     preprocessing = _parse_preprocessing(header["preprocessing"], header["format"])
     step, test_sets, config = header["step"], header["test_sets"], header.get("config", {})
     return SavedModel(header["network"], header["fields"], {}, preprocessing, step, test_sets, config=config)

@@ -1,5 +1,7 @@
 """The interface between a network and the code that trains, runs, scores and exports it."""
 
+import contextlib
+import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -9,6 +11,7 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict
 from jax.interpreters import partial_eval
 
+from sod_jax.backbones import LevelOutput, Pyramid, make_backbone
 from sod_jax.errors import SodError
 from sod_jax.nn import Layer
 from sod_jax.targets import MASK, get_default_target
@@ -83,25 +86,43 @@ class TrainingMode(NamedTuple):
     axis_name: str | None = None
 
 
-def apply_linen_in_training(
-    module: nn.Module, variables: Variables, inputs: Sequence[Any], mode: TrainingMode, **keywords: Any
-) -> tuple[Any, Variables]:
-    """Applies any Linen module with every RNG stream, and with BatchNorm's statistics pooled over the devices."""
+def configure_linen_for_training(axis_name: str | None) -> contextlib.AbstractContextManager[Any]:
+    """Returns a context in which Linen modules have every RNG stream, and pool batch statistics over `axis_name`."""
 
     def configure_module(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         if isinstance(context.module, nn.BatchNorm):
-            object.__setattr__(context.module, "axis_name", mode.axis_name)
+            object.__setattr__(context.module, "axis_name", axis_name)
         # Linen draws from the "params" stream for any other stream that it is not given, so every stream exists.
         object.__setattr__(context.module, "has_rng", lambda _name: True)
         return call(*args, **kwargs)
 
-    with nn.intercept_methods(configure_module):
+    return nn.intercept_methods(configure_module)
+
+
+def apply_linen_in_training(
+    module: nn.Module, variables: Variables, inputs: Sequence[Any], mode: TrainingMode, **keywords: Any
+) -> tuple[Any, Variables]:
+    """Applies any Linen module in training mode."""
+    with configure_linen_for_training(mode.axis_name):
         result, updated = module.apply(variables, *inputs, **keywords, rngs={"params": mode.rng}, mutable=mode.mutable)
     return result, dict(updated)
 
 
 class NetworkModule(Layer):
-    """The base class of the built-in networks. With `inputs` and `outputs`, a subclass is a `Network`."""
+    """The base class of the built-in networks. With `inputs` and `outputs`, a subclass is a `Network`.
+
+    Attributes:
+        drop_path_rate: The backbones' stochastic depth in training. None selects each family's default.
+    """
+
+    drop_path_rate: float | None = dataclasses.field(default=None, kw_only=True)
+
+    @nn.nowrap
+    def encode(self, backbone: str, x: LevelOutput, **fields: Any) -> Pyramid:
+        """Applies a new instance of a backbone, with `fields` for `make_backbone`."""
+        fields |= {} if self.drop_path_rate is None else {"drop_path_rate": self.drop_path_rate}
+        trunk = make_backbone(backbone, **fields, **self.dtypes)
+        return trunk.normalize_features(trunk(x))
 
     @property
     def targets(self) -> dict[str, str]:

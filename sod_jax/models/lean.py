@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from sod_jax.backbones import Pyramid, make_backbone
+from sod_jax.backbones import Pyramid
 from sod_jax.errors import make_unknown_name_error
 from sod_jax.models.base import NetworkModule
 from sod_jax.nn import FAM, CAFuse, Layer, NonLocalAttention, pixel_shuffle, resize
@@ -82,7 +82,7 @@ class LeanNet(NetworkModule):
     """Saliency from normalised RGB images [B, H, W, 3].
 
     Attributes:
-        backbone: A name in `sod_jax.backbones.BACKBONES`.
+        backbone: A name for `sod_jax.backbones.make_backbone`.
         width: A factor on every channel count.
         depth: "predicted" for a second output, "input" for a second argument [B, H, W, 3], or "none".
     """
@@ -110,7 +110,7 @@ class LeanNet(NetworkModule):
     def __call__(self, rgb: jax.Array, depth: jax.Array | None = None) -> LeanOutput:
         if (depth is not None) != (self.depth == "input"):
             raise TypeError(f"LeanNet(depth={self.depth!r}) takes the arguments {self.inputs}.")
-        f = make_backbone(self.backbone, width=self.width, name="trunk", **self.dtypes)(rgb)
+        f = self.encode(self.backbone, rgb, width=self.width, name="trunk")
         f, sides = (f, []) if depth is None else DepthFusion(name="fusion", **self.dtypes)(f, depth)
         u_s = TopDown(2, attention=True, name="saliency_decoder", **self.dtypes)(f)
 

@@ -7,8 +7,9 @@ import jax
 from flax import nnx, traverse_util
 from flax.core.scope import in_filter
 
-from sod_jax.models.base import TrainingMode, Variables
+from sod_jax.models.base import TrainingMode, Variables, configure_linen_for_training
 from sod_jax.models.user_network import UserNetwork, get_parameters
+from sod_jax.nn import conv_general_dilated
 
 FILTERS: dict[str, Any] = {
     "params": nnx.Param,
@@ -36,7 +37,8 @@ class NNXNetwork(UserNetwork):
         for _, node in nnx.iter_graph(module):
             if isinstance(node, nnx.BatchNorm):
                 node.axis_name = mode.axis_name
-        result = module(*inputs, **keywords)
+        with configure_linen_for_training(mode.axis_name):  # For the modules in `nnx.bridge.ToNNX`.
+            result = module(*inputs, **keywords)
         return result, {name: x for name, x in _get_variables(module).items() if in_filter(mode.mutable, name)}
 
     def _restore(self, variables: Variables, key: jax.Array, inputs: Any, keywords: dict[str, Any]) -> Any:
@@ -45,6 +47,9 @@ class NNXNetwork(UserNetwork):
             values = traverse_util.flatten_dict(variables.get(collection, {}))
             paths = nnx.to_flat_state(nnx.state(module, state_filter)).paths
             nnx.update(module, traverse_util.unflatten_dict({path: values[tuple(map(str, path))] for path in paths}))
+        for _, node in nnx.iter_graph(module):
+            if isinstance(node, nnx.Conv) and node.conv_general_dilated is jax.lax.conv_general_dilated:
+                node.conv_general_dilated = conv_general_dilated
         return module
 
     def _construct(self, key: jax.Array, inputs: Any, keywords: dict[str, Any]) -> Any:

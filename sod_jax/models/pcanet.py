@@ -5,7 +5,6 @@ from typing import ClassVar, NamedTuple
 import flax.linen as nn
 import jax
 
-from sod_jax.backbones import make_backbone
 from sod_jax.models.base import NetworkModule
 from sod_jax.nn import BPDC, CAFuse, resize, scale_channels
 from sod_jax.nn.activations import relu
@@ -41,16 +40,22 @@ class PCANet(NetworkModule):
     """The network of Fig. 2, on normalised RGB and HHA images [B, H, W, 3].
 
     Attributes:
-        backbone: A name in `sod_jax.backbones.BACKBONES`.
+        backbone: A name for `sod_jax.backbones.make_backbone`.
         width: A factor on every channel count.
         cross_modal: CA-Fuse (Fig. 3c), or plain concatenation (Fig. 3a and 3b).
         bpdc: Whether each prediction is mixed with the deeper ones.
+        depth_backbone: The depth stream's backbone, if it differs from the RGB stream's.
+        decoder_width: A further factor on the channel counts of level 6, and of the adaptation and transition layers.
+        conv6_size: The kernel size of level 6.
     """
 
     backbone: str = "vgg16"
     width: float = 1.0
     cross_modal: bool = True
     bpdc: bool = True
+    depth_backbone: str = ""
+    decoder_width: float = 1.0
+    conv6_size: int = 13
 
     inputs: ClassVar[tuple[str, ...]] = ("image", "depth")
     outputs: ClassVar[tuple[str, ...]] = ("saliency", *(f"{k}{m}" for k in ("side", "unmixed") for m in sorted(LEVELS)))
@@ -58,19 +63,18 @@ class PCANet(NetworkModule):
 
     @nn.compact
     def __call__(self, rgb: jax.Array, hha: jax.Array) -> PCANetOutput:
-        f_r, f_d = self._encode_stream(rgb, "rgb"), self._encode_stream(hha, "depth")
+        f_r = self._encode_stream(self.backbone, rgb, "rgb")
+        f_d = self._encode_stream(self.depth_backbone or self.backbone, hha, "depth")
         size = f_r[2].shape[1:3]
         sides: dict[str, dict[int, jax.Array]] = {"rgb": {}, "depth": {}, "joint": {}}
         unmixed, selected = {}, None
         for m in LEVELS:
             # Eq. 1
-            adaptation = tuple((scale_channels(features, self.width), kernel) for features, kernel in ADAPTATION[m])
+            adaptation = tuple((self._scale_channels(features), kernel) for features, kernel in ADAPTATION[m])
             fuse = CAFuse(adaptation=adaptation, cross_modal=self.cross_modal, name=f"fuse{m}", **self.dtypes)
-            fused = fuse(f_r[m], f_d[m], selected)
+            fused = fuse(f_r[m], resize(f_d[m], f_r[m].shape[1:3]), selected)  # Families round odd sizes differently.
             if m in TRANSITION:
-                selected = relu(
-                    self.conv(scale_channels(TRANSITION[m], self.width), name=f"transition{m}")(fused.features)
-                )
+                selected = relu(self.conv(self._scale_channels(TRANSITION[m]), name=f"transition{m}")(fused.features))
 
             # Eq. 2
             unmixed[m] = resize(fused.joint_logit, size)
@@ -87,10 +91,14 @@ class PCANet(NetworkModule):
         return PCANetOutput(sides["rgb"], sides["depth"], sides["joint"], unmixed, mixture)
 
     @nn.nowrap
-    def _encode_stream(self, image: jax.Array, name: str) -> dict[int, jax.Array]:
+    def _encode_stream(self, backbone: str, image: jax.Array, name: str) -> dict[int, jax.Array]:
         """Section 3.1: the backbone, and a 13x13 convolution as its sixth block."""
-        f = make_backbone(self.backbone, last=6, width=self.width, name=f"{name}_trunk", **self.dtypes)(image)
-        return f | {6: relu(self.conv(scale_channels(512, self.width), 13, name=f"{name}_conv6")(f[6]))}
+        f = self.encode(backbone, image, last=6, width=self.width, name=f"{name}_trunk")
+        return f | {6: relu(self.conv(self._scale_channels(512), self.conv6_size, name=f"{name}_conv6")(f[6]))}
+
+    @nn.nowrap
+    def _scale_channels(self, channels: int) -> int:
+        return scale_channels(channels, self.width * self.decoder_width)
 
     @nn.nowrap
     def _mix_logits(self, logits: list[jax.Array], name: str) -> jax.Array:

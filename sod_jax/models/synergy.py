@@ -57,7 +57,7 @@ class SynergyNet(NetworkModule):
     """The prediction module of Fig. 1, on normalised RGB images [B, H, W, 3].
 
     Attributes:
-        backbone: A name in `sod_jax.backbones.BACKBONES`.
+        backbone: A name for `sod_jax.backbones.make_backbone`.
         width: A factor on every channel count.
         attention: The first stage's attention and FAM: "M" in section 4.4.
         depth_branch: The depth branch and the second stage: "A" in section 4.4.
@@ -96,7 +96,7 @@ class SynergyNet(NetworkModule):
 
     @nn.nowrap
     def _apply_branch(self, f_2: LevelOutput, task: str) -> Pyramid:
-        f = make_backbone(self.backbone, first=3, width=self.width, name=f"{task}_trunk", **self.dtypes)(f_2)
+        f = self.encode(self.backbone, f_2, first=3, width=self.width, name=f"{task}_trunk")
         widths = scale_channels(128, self.width), scale_channels(64, self.width)
         return Decoder(*widths, self.attention, name=f"{task}_decoder", **self.dtypes)(f)
 

@@ -7,8 +7,8 @@ from sod_jax.nn.kernel_selection import is_kernel_target
 
 
 def gelu(x: jax.Array) -> jax.Array:
-    """Computes the exact GELU. Inference on a CPU uses erf, which XLA evaluates faster than `jax.nn.gelu`'s erfc."""
-    if is_kernel_target("cpu", "inference") and x.dtype == jnp.float32:
+    """Computes the exact GELU. A CPU uses erf, which XLA evaluates faster than `jax.nn.gelu`'s erfc."""
+    if is_kernel_target("cpu") and x.dtype == jnp.float32:
         return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
     return jax.nn.gelu(x, approximate=False)
 

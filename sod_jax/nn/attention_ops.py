@@ -10,30 +10,37 @@ MIN_CUDNN_LENGTH = 64
 MAX_CUDNN_FEATURES = 128
 
 
-def attend(query: jax.Array, key: jax.Array, value: jax.Array, *, block: int = 1025) -> jax.Array:
-    """Computes softmax(query key^T) value, without scaling the logits.
+def attend(
+    query: jax.Array, key: jax.Array, value: jax.Array, *, bias: jax.Array | None = None, block: int = 1025
+) -> jax.Array:
+    """Computes softmax(query key^T + bias) value, without scaling the logits.
 
     Args:
         query: [B, N, D].
         key: [B, M, D].
         value: [B, M, E].
-        block: The most queries whose logits are held at once; the backward pass recomputes each block. The default
-            covers a 32x32 map and a class token. cuDNN's fused attention does its own blocking.
+        bias: [G, N, M], where G divides B. It repeats along the batch, and disables blocking and cuDNN.
+        block: The most queries whose logits are held at once, or proportionally more for fewer keys than this. The
+            backward pass recomputes each block. The default covers a 32x32 map and a class token. cuDNN's fused
+            attention does its own blocking.
 
     Returns:
         [B, N, E], in the dtype of `value`.
     """
-    if _can_use_cudnn(query, key, value):
+    if bias is None and _can_use_cudnn(query, key, value):
         return _attend_with_cudnn(query, key, value)
 
     def attend_block(query: jax.Array) -> jax.Array:
         logits = compute_attention_logits(query, key)
+        if bias is not None:
+            logits = (logits.reshape(-1, *bias.shape) + bias).reshape(logits.shape)
         weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
         total = jnp.einsum("bnm,bme->bne", weights.astype(value.dtype), value, preferred_element_type=jnp.float32)
         return (total / weights.sum(axis=-1, keepdims=True)).astype(value.dtype)
 
     batch, length, features = query.shape
-    if length <= block:
+    block = max(block, block**2 // key.shape[1])
+    if length <= block or bias is not None:
         return attend_block(query)
     block_count = ceil_div(length, block)
     blocks = _pad_sequence(query, block_count).reshape(batch, block_count, -1, features)

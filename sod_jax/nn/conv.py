@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from flax.linen.dtypes import promote_dtype
 
-from sod_jax.nn.conv_ops import conv2d
+from sod_jax.nn.conv_ops import Padding, conv2d
 
 # For fixed parameters, `apply(..., mutable=KERNEL_CACHE)` stores the transformed kernels of the optimised convolutions
 # in this collection. Later calls that receive it skip the transforms.
@@ -43,7 +43,7 @@ def make_uniform_initializer(gain: float) -> nn.initializers.Initializer:
 
 
 class Conv(nn.Module):
-    """A square convolution with equal zero padding on all sides, (size - 1) // 2, as in PyTorch and Caffe.
+    """A square convolution with zero padding.
 
     Maps [B, H, W, C] to [B, H / stride, W / stride, features]. A sequence of maps is concatenated along the
     channels first.
@@ -56,6 +56,9 @@ class Conv(nn.Module):
         gain: The initial ratio of output variance to input variance. 2 suits a following ReLU.
         dtype: The compute dtype. None infers it from the input and the parameters.
         param_dtype: The dtype of the parameters.
+        padding: "symmetric" for (size - 1) // 2 on all sides, as in PyTorch and Caffe; TensorFlow's "same"; or "valid",
+            which pads only a map that is smaller than the kernel.
+        is_depthwise: Whether each channel has its own kernel, and reads no other. `features` must then be C.
     """
 
     features: int
@@ -65,16 +68,26 @@ class Conv(nn.Module):
     gain: float = 2.0
     dtype: Any = None
     param_dtype: Any = jnp.float32
+    padding: str = "symmetric"
+    is_depthwise: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array | Sequence[jax.Array]) -> jax.Array:
         x = jnp.concatenate(x, axis=-1) if isinstance(x, Sequence) else x
-        shape = (self.size, self.size, x.shape[-1], self.features)
+        shape = (self.size, self.size, 1 if self.is_depthwise else x.shape[-1], self.features)
         kernel = self.param("kernel", make_uniform_initializer(self.gain), shape, self.param_dtype)
         bias = self.param("bias", nn.initializers.zeros, (self.features,), self.param_dtype) if self.use_bias else None
         x, kernel, bias = promote_dtype(x, kernel, bias, dtype=self.dtype)
-        y = conv2d(x, kernel, self.stride, functools.partial(get_cached_kernel, self))
+        y = conv2d(x, kernel, self.stride, functools.partial(get_cached_kernel, self), self._get_padding(x.shape[1:3]))
         return y if bias is None else y + bias
+
+    @nn.nowrap
+    def _get_padding(self, sides: Sequence[int]) -> Padding | None:
+        if self.padding == "valid":
+            return tuple((0, max(self.size - side, 0)) for side in sides)
+        if self.padding == "symmetric":
+            return None
+        return tuple(jax.lax.padtype_to_pads(sides, (self.size,) * 2, (self.stride,) * 2, self.padding))
 
 
 class Layer(nn.Module, kw_only=True):

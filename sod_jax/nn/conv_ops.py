@@ -9,44 +9,67 @@ import jax.numpy as jnp
 from jax import lax
 
 from sod_jax.arithmetic import ceil_div
-from sod_jax.nn import winograd
+from sod_jax.nn import depthwise, winograd
+from sod_jax.nn.depthwise import Padding
 from sod_jax.nn.kernel_selection import is_kernel_target
-from sod_jax.nn.matmul import multiply_transposed
+from sod_jax.nn.matmul import contract_rows, multiply, multiply_transposed
 
 # `kernel_cache(key, compute)` returns the cached kernel transform for `key`, or `compute()` on a cache miss.
 type KernelCache = Callable[[str, Callable[[], Any]], Any]
 
 
-def _compute_uncached(_key: str, compute: Callable[[], Any]) -> Any:
+def compute_uncached(_key: str, compute: Callable[[], Any]) -> Any:
     return compute()
 
 
 def conv2d(
-    x: jax.Array, kernel: jax.Array, stride: int = 1, kernel_cache: KernelCache = _compute_uncached
+    x: jax.Array,
+    kernel: jax.Array,
+    stride: int = 1,
+    kernel_cache: KernelCache = compute_uncached,
+    padding: Padding | None = None,
 ) -> jax.Array:
-    """Correlates x [B, H, W, C] with kernel [K, K, C, D], after padding every side with (K - 1) // 2 zeros."""
+    """Correlates x [B, H, W, C] with kernel [K, K, C, D], or each channel with its own of a kernel [K, K, 1, C].
+
+    `padding` counts the zeros before and after the rows and the columns. By default it is (K - 1) // 2 on every side.
+    """
     size = kernel.shape[0]
     pad = (size - 1) // 2
-    if size == 1:
+    padding = padding or ((pad, pad),) * 2
+    is_symmetric = padding == ((pad, pad),) * 2
+    if kernel.shape[2] != x.shape[3]:
+        if is_kernel_target("cpu", "training"):
+            return depthwise.correlate_with_custom_vjp(x, kernel, stride, padding)
+        return (
+            depthwise.correlate(x, kernel, stride, padding)
+            if is_kernel_target("cpu")
+            else _conv_direct(x, kernel, padding, stride)
+        )
+    if size == 1 and is_symmetric:
         return _conv_pointwise(x[:, ::stride, ::stride], kernel[0, 0])
-    if size > 7 and size % 2 and stride == 1:
+    if size > 7 and size % 2 and stride == 1 and is_symmetric:
         return _conv_by_kernel_rows(x, kernel, kernel_cache)
     if is_kernel_target("gpu", "training"):
         # cuDNN returns the kernel's gradient transposed. If XLA fuses that transposition into the optimiser's update,
         # the update cannot run in place, and it copies the parameters and both of Adam's moments.
         kernel = materialize_gradient(kernel.ravel()).reshape(kernel.shape)
-    if is_kernel_target("cpu", "training") and stride <= 2:
-        return _conv_with_custom_vjp(x, kernel, pad) if stride == 1 else _conv_space_to_depth(x, kernel, pad)
-    return (
-        _dispatch_conv(x, kernel, pad, kernel_cache)
-        if is_kernel_target("cpu") and stride == 1
-        else _conv_direct(x, kernel, pad, stride)
-    )
+    if stride > 1 and is_kernel_target("cpu", None if size == stride else "training"):
+        return _conv_space_to_depth(x, kernel, padding, stride)
+    if not is_kernel_target("cpu") or stride > 1:
+        return _conv_direct(x, kernel, padding, stride)
+    if not is_symmetric:
+        x, pad = jnp.pad(x, ((0, 0), *padding, (0, 0))), 0
+    if is_kernel_target("cpu", "training"):
+        return _conv_with_custom_vjp(x, kernel, pad)
+    return _dispatch_conv(x, kernel, pad, kernel_cache)
 
 
-def _conv_direct(x: jax.Array, kernel: jax.Array, pad: int, stride: int = 1) -> jax.Array:
-    dimension_numbers = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, (stride, stride), [(pad, pad)] * 2, dimension_numbers=dimension_numbers)
+def _conv_direct(x: jax.Array, kernel: jax.Array, padding: Padding, stride: int = 1) -> jax.Array:
+    options: dict[str, Any] = {
+        "dimension_numbers": ("NHWC", "HWIO", "NHWC"),
+        "feature_group_count": x.shape[3] // kernel.shape[2],
+    }
+    return lax.conv_general_dilated(x, kernel, (stride, stride), padding, **options)
 
 
 @jax.custom_vjp
@@ -59,7 +82,7 @@ materialize_gradient.defvjp(lambda tree: (tree, None), lambda _, gradient: (lax.
 
 
 def _conv_pointwise(x: jax.Array, matrix: jax.Array) -> jax.Array:
-    return (x.reshape(-1, x.shape[-1]) @ matrix).reshape(*x.shape[:-1], -1)
+    return multiply(x.reshape(-1, x.shape[-1]), matrix).reshape(*x.shape[:-1], -1)
 
 
 def _conv_by_kernel_rows(x: jax.Array, kernel: jax.Array, kernel_cache: KernelCache) -> jax.Array:
@@ -92,24 +115,30 @@ def _should_use_winograd(x: jax.Array, kernel: jax.Array, pad: int) -> bool:
 
 
 def _dispatch_conv(
-    x: jax.Array, kernel: jax.Array, pad: int, kernel_cache: KernelCache = _compute_uncached
+    x: jax.Array, kernel: jax.Array, pad: int, kernel_cache: KernelCache = compute_uncached
 ) -> jax.Array:
     if _should_use_winograd(x, kernel, pad):
         return winograd.conv3x3(x, kernel_cache("winograd", lambda: winograd.transform_kernel(kernel)))
-    return _conv_direct(x, kernel, pad)
+    return _conv_direct(x, kernel, ((pad, pad),) * 2)
 
 
-def _conv_space_to_depth(x: jax.Array, kernel: jax.Array, pad: int) -> jax.Array:
-    """A convolution of stride 2 is one of stride 1 and half the size, over the four phases of the pixel grid."""
+def _conv_space_to_depth(x: jax.Array, kernel: jax.Array, padding: Padding, stride: int) -> jax.Array:
+    """A convolution of stride s is one of stride 1 and 1 / s of the size, over the s * s phases of the pixel grid."""
     size = kernel.shape[0]
-    half = ceil_div(size, 2)
-    edges = [(pad, 2 * ((side + 2 * pad - size) // 2 + half) - side - pad, 0) for side in x.shape[1:3]]
+    taps = ceil_div(size, stride)
+    edges = [
+        (before, stride * ((side + before + after - size) // stride + taps) - side - before, 0)
+        for side, (before, after) in zip(x.shape[1:3], padding, strict=True)
+    ]
     x = lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
     batch, height, width, channels = x.shape
-    x = x.reshape(batch, height // 2, 2, width // 2, 2 * channels).swapaxes(2, 3)
-    kernel = jnp.pad(kernel, ((0, size % 2), (0, size % 2), (0, 0), (0, 0)))
-    kernel = kernel.reshape(half, 2, half, 2 * channels, -1).swapaxes(1, 2).reshape(half, half, 4 * channels, -1)
-    return _conv_with_custom_vjp(x.reshape(*x.shape[:3], -1), kernel, 0)
+    x = x.reshape(batch, height // stride, stride, width // stride, stride * channels).swapaxes(2, 3)
+    x = x.reshape(*x.shape[:3], -1)
+    kernel = jnp.pad(kernel, ((0, -size % stride), (0, -size % stride), (0, 0), (0, 0)))
+    kernel = (
+        kernel.reshape(taps, stride, taps, stride * channels, -1).swapaxes(1, 2).reshape(taps, taps, x.shape[3], -1)
+    )
+    return _conv_pointwise(x, kernel[0, 0]) if taps == 1 else _conv_with_custom_vjp(x, kernel, 0)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -141,7 +170,7 @@ def _compute_conv_gradients(
     )
     columns = jnp.concatenate([x[:, :, j : j + width] for j in range(size)], axis=-1)
     rows = jnp.concatenate([dy[:, i : i + height] for i in reversed(range(size))], axis=-1)
-    dkernel = columns.reshape(-1, size * channels).T @ rows.reshape(-1, size * features)
+    dkernel = contract_rows(columns.reshape(-1, size * channels), rows.reshape(-1, size * features))
     return dx, dkernel.reshape(size, channels, size, features).transpose(2, 0, 1, 3)
 
 

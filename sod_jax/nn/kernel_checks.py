@@ -17,7 +17,7 @@ import numpy as np
 from sod_jax.nn import activations, attention_ops, conv_ops, pooling, resample
 from sod_jax.nn.attention import PredictionGuidedAttention
 from sod_jax.nn.ca_fuse import CAFuse
-from sod_jax.nn.kernel_selection import tuned_for
+from sod_jax.nn.tuning import tuned_for
 from sod_jax.runtime.dtypes import get_compiler_options, matmul_precision
 
 # The largest relative L2 error of a result or a gradient that rounding explains.

@@ -22,20 +22,8 @@ class _KernelTarget(NamedTuple):
 _target = jax.make_user_context(default_value=_KernelTarget())
 
 
-def tuned_for(platform: str, use: Mode) -> contextlib.AbstractContextManager[None]:
-    """Returns a context in which ops are traced with their fastest implementation for a platform and use.
-
-    Results are unchanged up to rounding. The implementations for training define custom gradients, so they do not
-    support `jax.jvp`. The context is part of JAX's trace cache key: it can enclose a jitted function or be entered
-    inside one.
-
-    Args:
-        platform: "cpu", "gpu" or "tpu", as `jax.default_backend()` returns it.
-        use: "training" or "inference".
-
-    Raises:
-        SodError: If `platform` or `use` has another value.
-    """
+def select_kernel_target(platform: str, use: Mode) -> contextlib.AbstractContextManager[None]:
+    """Returns the part of `tuned_for` that the ops read."""
     if platform not in PLATFORMS and platform != jax.default_backend():  # A PJRT plugin can add a platform.
         raise make_unknown_name_error("platform", str(platform), PLATFORMS)
     if use not in (modes := get_args(Mode.__value__)):

@@ -9,6 +9,7 @@ from flax.linen.dtypes import promote_dtype
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from sod_jax.nn.conv import Layer, make_uniform_initializer
+from sod_jax.nn.matmul import multiply
 from sod_jax.nn.module_discovery import find_modules
 
 LORA_PARAM_NAMES = ("down", "up")
@@ -34,7 +35,7 @@ class AdaptedDense(Layer):
         kernel = self.param("kernel", make_uniform_initializer(1.0), (channels, self.features), self.param_dtype)
         bias = self.param("bias", nn.initializers.zeros, (self.features,), self.param_dtype)
         x, kernel, bias = promote_dtype(x.reshape(-1, channels), kernel, bias, dtype=self.dtype)
-        y = x @ kernel + bias
+        y = multiply(x, kernel) + bias
         if self.rank and (self.is_initializing() or self.has_variable("params", "down")):
             down = self.param("down", make_uniform_initializer(1.0), (channels, self.rank), self.param_dtype)
             up = self.param("up", nn.initializers.zeros, (self.rank, self.features), self.param_dtype)

@@ -26,7 +26,7 @@ def find_modules[T: Hashable](init: Callable[[], Any], describe: Callable[[nn.Mo
     def add_marker(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         module = context.module
         if module.scope and module.is_initializing() and (description := describe(module)) is not None:
-            module.put_variable("params", markers.setdefault(description, f"marker {description}"), jnp.zeros(()))
+            module.put_variable("params", markers.setdefault(description, f"marker {len(markers)}"), jnp.zeros(()))
         return method(*args, **kwargs)
 
     # A new context value for each call forces a jitted `init` to be traced again.

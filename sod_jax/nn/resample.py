@@ -83,6 +83,17 @@ def avg_pool(x: jax.Array, window: int) -> jax.Array:
     return _apply_separable(x, _make_window_weights(x.shape[1], window), _make_window_weights(x.shape[2], window))
 
 
+def adaptive_avg_pool(x: jax.Array, size: int) -> jax.Array:
+    """Averages x [B, H, W, C] to [B, size, size, C], over PyTorch's windows, which may overlap."""
+
+    def make_weights(source: int) -> np.ndarray:
+        edges, pixels = np.arange(size + 1)[:, None] * source / size, np.arange(source)
+        mask = (pixels >= np.floor(edges[:-1])) & (pixels < edges[1:])
+        return mask / mask.sum(axis=1, keepdims=True)
+
+    return _apply_separable(x, make_weights(x.shape[1]), make_weights(x.shape[2]))
+
+
 def box_blur(x: jax.Array, radius: int) -> jax.Array:
     """Averages x [B, H, W, C] over the pixels within `radius` rows and columns of each pixel."""
     masks = [np.abs(np.arange(side)[:, None] - np.arange(side)) <= radius for side in x.shape[1:3]]

@@ -59,7 +59,10 @@ def get_compiler_options(dtype: Any, *, deterministic: bool = False) -> dict[str
     platform = jax.default_backend()
     if platform == "gpu" and deterministic:
         return {"xla_gpu_deterministic_ops": True}
-    if platform == "cpu" and dtype == jnp.bfloat16 and cpu.has_fast_bfloat16():
+    if platform != "cpu":
+        return {}
+    options = {"xla_cpu_prefer_vector_width": 512}  # By default XLA's own loops leave AVX-512 unused.
+    if dtype == jnp.bfloat16 and cpu.has_fast_bfloat16():
         # Without oneDNN, bfloat16 convolutions run at the speed of float32.
-        return {"xla_cpu_experimental_onednn_custom_call": True}
-    return {}
+        options["xla_cpu_experimental_onednn_custom_call"] = True
+    return options

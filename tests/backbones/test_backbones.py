@@ -89,9 +89,9 @@ def test_a_misspelt_parameter_and_unread_blocks_of_a_users_backbone_are_named(tm
             return {"kernal": state_dict["blocks.0.weight"]}
 
     BACKBONES["misspelt"] = Misspelt
-    monkeypatch.setattr("sod_jax.backbones.weights.log", log := mock.Mock())
+    monkeypatch.setattr("sod_jax.backbones.conversion.log", log := mock.Mock())
     source = write_weights(tmp_path / "a.safetensors", dict.fromkeys(["blocks.0.weight", "blocks.1.weight", "fc"], 1.0))
-    with pytest.raises(SodError, match="returns trunk/conv/kernal, but the network has trunk/conv/kernel"):
+    with pytest.raises(SodError, match="parameter trunk/conv/kernal, but the network has trunk/conv/kernel"):
         load_pretrained_backbones(
             {"trunk": {"conv": {"kernel": 0.0}}}, {("trunk",): BackboneInstance("misspelt")}, source
         )

@@ -4,9 +4,8 @@ import pytest
 import safetensors.numpy
 from flax.traverse_util import flatten_dict
 
-from sod_jax.backbones import BackboneInstance, find_backbones, get_backbone_spec, vit
+from sod_jax.backbones import BackboneInstance, find_backbones, get_backbone_spec, load_backbone, vit
 from sod_jax.backbones.partition import merge_params, partition_frozen
-from sod_jax.backbones.weights import load_frozen_weights
 from sod_jax.models import PCANet, SynergyNet
 from sod_jax.nn import merge_lora_params
 from tests.helpers import assert_close, make_random_variables, sample_normal
@@ -18,7 +17,7 @@ IMAGE = sample_normal(0, 2, 42, 70, 3)
 @pytest.mark.slow
 def test_pretrained_weights_reproduce_the_tokens_of_transformers(reference):
     name = "facebook/dinov2-small"
-    params = load_frozen_weights({"trunk": {"vit": {}}}, {("trunk",): BackboneInstance("dinov2-small")})["trunk"]["vit"]
+    params = load_backbone("dinov2-small", last=2, rank=0)[1]["params"]["vit"]
     actual = jax.jit(vit.ViT().apply)({"params": params}, IMAGE)
     assert_close(
         actual,

@@ -108,7 +108,7 @@ def test_unsigned_reading_keeps_the_holes_of_metric_depth():
 @pytest.mark.parametrize("form", ["plain", "unsigned"])
 def test_models_of_plain_depth_take_only_the_disparity_of_hha(form):
     disparity = np.tile(np.linspace(40, 200, 32)[:, None], (1, 32)).astype(np.uint8)
-    actual = Preprocessing.create(32, depth=form).make_input(
-        "depth", None, (32, 32), hha=np.dstack([disparity, disparity.T, disparity[::-1]])
+    actual = Preprocessing.create(32, depth=form).depth_input(
+        None, (32, 32), hha=np.dstack([disparity, disparity.T, disparity[::-1]])
     )
     np.testing.assert_allclose(actual, np.dstack([(disparity - 40) / 160 * 255] * 3), atol=0.51)

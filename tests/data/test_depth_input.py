@@ -52,14 +52,14 @@ def test_a_precomputed_hha_file_is_read_as_it_is(tmp_path):
 @pytest.mark.parametrize(
     ("form", "arguments", "message"),
     [
-        (None, {}, "RGB alone"),
-        ("plain", {"depth": None}, "pass depth or hha"),
+        (None, {}, "has no depth input"),
+        ("plain", {"depth": None}, r"pass depth \(--depth\) or hha"),
         ("plain", {"depth": LEVELS}, "depth_kind"),
         ("plain", {"depth": MILLIMETRES.T}, "swapped"),
         ("plain", {"depth": "missing.png"}, "missing.png does not exist"),
         ("plain", {"depth": IMAGE}, "is coloured"),
         ("plain", {"image_shape": IMAGE}, "image_shape must be"),
-        ("hha", {"hha": IMAGE}, "must be None"),
+        ("hha", {"hha": IMAGE}, "reads hha as it is, so it cannot use depth"),
     ],
 )
 def test_invalid_arguments_are_rejected(form, arguments, message):

@@ -128,7 +128,7 @@ class UserNetwork(nn.Module):
 
 def test_side_outputs_and_cost_of_a_users_network(scenes, tmp_path, restore_registries):
     sod_jax.register_network("user_network")(UserNetwork)
-    model = SavedModel("user_network", {}, {}, Preprocessing(32, None))
+    model = SavedModel("user_network", {}, {}, Preprocessing.create(32))
     params = make_random_variables(UserNetwork(), [np.zeros((1, 32, 32, 3), np.float32)])["params"]
     path = write_model(tmp_path / "mine", model, params=params)
     rows = sod_jax.evaluate(path, scenes / "val", side_outputs=True, cost=True, against="mine/coarse").rows
@@ -148,7 +148,7 @@ def test_training_images_are_rejected_under_any_name(models, scenes, tmp_path):
 @pytest.mark.parametrize(
     ("name", "data_settings", "options", "message"),
     [
-        ("pcanet", "::depth=", {}, "rgb-small needs no depth"),
+        ("pcanet", "::depth=", {}, "has no depth maps.*::depth=DIRECTORY"),
         ("pcanet", "::masks=", {}, "no masks"),
         ("synergy", "", {"side_outputs": True}, "no model has side outputs"),
         ("synergy", "", {"data": []}, "No model names test sets"),

@@ -90,7 +90,7 @@ def test_the_compact_form_omits_only_pretrained_weights(tmp_path):
     run_command("export", "rgb-small", "--format=compact", "--out", tmp_path / "copy")
     np.testing.assert_equal(model_file.load_model(tmp_path / "copy").params, model.params)
     changed_model = dataclasses.replace(model, params=jax.tree.map(lambda x: 2 * x, model.params))
-    with pytest.raises(SodError, match="Only a model on the pretrained"):
+    with pytest.raises(SodError, match="Only a model with a frozen backbone"):
         model_file.save_model(changed_model, tmp_path / "changed", compact=True)
 
 

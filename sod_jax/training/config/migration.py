@@ -14,6 +14,8 @@ _OPTIMIZER_KEYS = {"power": 0.9, "decay_every": 1000, "decay_factor": 0.1, "back
 FORMER_VALUES: dict[str, Any] = {
     **{f"loss.{term}": 1.0 for term in ("saliency", "coarse", "depth", "sides")},
     "loss.absolute": 0.0,
+    "model.decoder_width": 1.0,
+    "model.conv6_size": 13,
     **{
         f"{optimizer}.{key}": value
         for optimizer in ("optimizer", "discriminator_optimizer")
