@@ -1,4 +1,4 @@
-"""One small decoder for comparing backbones. `backbone_runs.sh` imports it."""
+"""One small decoder for comparing backbones. `backbone_runs.sh` and `gpu_compile` import it."""
 
 from typing import Any
 

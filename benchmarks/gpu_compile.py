@@ -21,6 +21,7 @@ import jax
 import numpy as np
 from jax.experimental import topologies
 
+import benchmarks.fpn  # noqa: F401  It registers the network "fpn".
 from sod_jax.training.batches import make_random_fields
 from sod_jax.training.config.loading import load_config
 from sod_jax.training.methods import make_method

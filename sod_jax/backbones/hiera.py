@@ -88,7 +88,7 @@ class Hiera(StagedBackbone):
     global_blocks: tuple[int, ...] = ()
     grid_size: int = 7
 
-    unused_tensors = r"\w+_encoder\.neck|mask|memory_|no_|obj|occlusion_|prompt_|sam_|shared_|temporal_"
+    unused_tensors = r"\w+_encoder\.neck|head\.|mask|memory_|no_|obj|occlusion_|prompt_|sam_|shared_|temporal_"
     checkpoint_keys: ClassVar[Mapping[str, str]] = {
         r"patch_embed\.proj": "embedding/proj",
         r"(pos_embed\w*)": r"embedding/\1",

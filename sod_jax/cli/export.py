@@ -15,7 +15,7 @@ from sod_jax.cli import options
 @click.option(
     "--format",
     type=click.Choice(["safetensors", "compact", "stablehlo", "onnx", "onnx-int8"]),
-    help="By default that of FILE's suffix. compact omits DINOv2's pretrained weights; onnx-int8 is quantised.",
+    help="By default that of FILE's suffix. compact omits a frozen backbone's weights; onnx-int8 is quantised.",
 )
 @options.overwrite
 def command(model: str, output_path: Path, **keywords: Any) -> None:

@@ -145,8 +145,8 @@ def export(
     Args:
         model: A shipped model's name, a workdir or a model file.
         output_path: The local file to write. Its suffix, if it has one, must be that of the format.
-        format: "safetensors" for a self-contained model file, "compact" for one in float16 without DINOv2's
-            pretrained weights, "stablehlo", "onnx", or "onnx-int8" for ONNX with quantised weights. By default it
+        format: "safetensors" for a self-contained model file, "compact" for one in float16 without a frozen
+            backbone's weights, "stablehlo", "onnx", or "onnx-int8" for ONNX with quantised weights. By default it
             follows the suffix.
         overwrite: Whether to replace a file that sod-jax did not write.
 

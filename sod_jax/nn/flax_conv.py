@@ -6,10 +6,12 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jax import lax
 
 from sod_jax.nn.conv import get_cached_kernel
 from sod_jax.nn.conv_ops import KernelCache, compute_uncached, conv2d
+from sod_jax.nn.kernel_selection import has_kernel_target
 
 NHWC = lax.ConvDimensionNumbers((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
 
@@ -31,7 +33,9 @@ def conv_general_dilated(
     dilations = [*(options.get("lhs_dilation") or ()), *(options.get("rhs_dilation") or ())]
     group_count, dimension_numbers = options.get("feature_group_count", 1), options.get("dimension_numbers")
     is_supported = (
-        dimension_numbers == NHWC
+        has_kernel_target()
+        and lhs.dtype == rhs.dtype in (jnp.float32, jnp.bfloat16)
+        and dimension_numbers == NHWC
         and rhs.shape[0] == rhs.shape[1]
         and window_strides[0] == window_strides[1]
         and set(dilations) <= {1}

@@ -41,14 +41,19 @@ def make_checks() -> dict[str, KernelCheck]:
         # bfloat16 holds these values exactly, so both dtypes have the same maxima and signs.
         return rng.normal(mean, deviation, shape).astype(jnp.bfloat16).astype(np.float32)
 
-    def check_conv(size: int, stride: int, *shape: int) -> KernelCheck:
-        padding = [((size - 1) // 2,) * 2] * 2
+    def check_conv(size: int, stride: int, *shape: int, groups: int = 1) -> KernelCheck:
+        padding, features = [((size - 1) // 2,) * 2] * 2, shape[-1] + 8 * (groups == 1)
         return KernelCheck(
             lambda x, kernel: conv_ops.conv2d(x, kernel, stride),
             lambda x, kernel: jax.lax.conv_general_dilated(
-                x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+                x,
+                kernel,
+                (stride, stride),
+                padding,
+                dimension_numbers=("NHWC", "HWIO", "NHWC"),
+                feature_group_count=groups,
             ),
-            (sample(*shape), sample(size, size, shape[-1], shape[-1] + 8)),
+            (sample(*shape), sample(size, size, shape[-1] // groups, features)),
         )
 
     def check_pooling(window: int) -> KernelCheck:
@@ -85,6 +90,9 @@ def make_checks() -> dict[str, KernelCheck]:
         "conv 3x3, 64 channels": check_conv(3, 1, 1, 15, 17, 64),
         "conv 4x4, stride 2": check_conv(4, 2, *x.shape),
         "conv 13x13": check_conv(13, 1, 1, 7, 6, 8),
+        "conv 1x1, 4,096 pixels": check_conv(1, 1, 2, 32, 64, 8),
+        "depthwise conv 3x3, stride 2": check_conv(3, 2, *x.shape, groups=8),
+        "depthwise conv 5x5": check_conv(5, 1, *x.shape, groups=8),
         "max pool 2x2": check_pooling(2),
         "max pool 3x3": check_pooling(3),
         "resize": KernelCheck(

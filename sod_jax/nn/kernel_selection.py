@@ -37,6 +37,11 @@ def is_kernel_target(platform: str, use: Mode | None = None) -> bool:
     return _target.value.platform == platform and use in (None, _target.value.use)
 
 
+def has_kernel_target() -> bool:
+    """Returns whether there is an enclosing `tuned_for`."""
+    return bool(_target.value.platform)
+
+
 def has_cudnn_attention() -> bool:
     """Returns whether the enclosing `tuned_for` targets a GPU with cuDNN's fused attention: Ampere or later."""
     return _target.value.has_cudnn_attention

@@ -41,8 +41,8 @@ def contract_rows(x: jax.Array, y: jax.Array) -> jax.Array:
 
 
 def _count_groups(x: jax.Array, y: jax.Array) -> int:
-    """A group has more rows than either array has columns, so that the partial sums are smaller than the arrays."""
-    counts = range(len(x) // max(MIN_GROUP_ROW_COUNT, x.shape[1], y.shape[1]), MIN_GROUP_COUNT - 1, -1)
+    """Groups are large enough for the partial sums to be smaller than the arrays."""
+    counts = range(len(x) // max(MIN_GROUP_ROW_COUNT, 2 * min(x.shape[1], y.shape[1])), MIN_GROUP_COUNT - 1, -1)
     return next((count for count in counts if len(x) % count == 0), 1)
 
 
