@@ -40,12 +40,15 @@ PRETRAINED = (
     "timm/resnet18.a1_in1k",
     "facebook/sam2.1-hiera-tiny",
 )
+# At 224 pixels, rounding changes the choice of a ReLU or a max pool in these, and so their gradient.
+DISCONTINUOUS_GRADIENTS = ("timm/pvt_v2_b2_li", "timm/resnet26", "facebook/sam2.1-hiera-tiny")
 
 
 def make_images(name: str) -> list[np.ndarray]:
     """Transformers' Hiera takes only multiples of 32, and timm's Swin multiples of 4."""
     size = (96, 160) if "hiera" in name else (100, 268) if "swin" in name else (75, 110)
-    return [sample_normal(0, 1, 224, 224, 3), sample_normal(1, 1, *size, 3)]
+    side = 64 if name in DISCONTINUOUS_GRADIENTS else 224
+    return [sample_normal(0, 1, side, side, 3), sample_normal(1, 1, *size, 3)]
 
 
 def check_shapes(reference: Reference) -> None:
@@ -76,11 +79,11 @@ def compare_values(reference: Reference, name: str, is_pretrained: bool) -> None
     print(f"| `{name}` | {errors[0]:.0e} | {errors[1]:.0e} |", flush=True)
 
 
-def main(kind: str) -> None:
+def main(kind: str, *names: str) -> None:
     with contextlib.closing(Reference()) as reference:
         if kind == "shapes":
             return check_shapes(reference)
-        for name in {"random": RANDOM, "pretrained": PRETRAINED}[kind]:
+        for name in names or {"random": RANDOM, "pretrained": PRETRAINED}[kind]:
             compare_values(reference, name, kind == "pretrained")
 
 

@@ -1,7 +1,7 @@
 """Wang et al., "PVT v2: Improved Baselines with Pyramid Vision Transformer", 2022."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -18,7 +18,7 @@ from sod_jax.nn.windows import attend_in_windows
 HEADS, REDUCTIONS = (1, 2, 5, 8), (8, 4, 2, 1)  # N and R of Table 1.
 POOLED_SIZE = 7  # P of linear SRA.
 EMBEDDING_EPSILON = 1e-5  # The norms of the patch embeddings and of SRA keep PyTorch's default.
-VARIANTS = {
+VARIANTS: dict[str, dict[str, Any]] = {
     "pvt_v2_b0.in1k": {"depths": (2, 2, 2, 2), "features": (32, 64, 160, 256)},
     "pvt_v2_b1.in1k": {"depths": (2, 2, 2, 2)},
     "pvt_v2_b2.in1k": {"depths": (3, 4, 6, 3)},

@@ -1,7 +1,7 @@
 """What Swin, PVTv2, Hiera and ConvNeXt share: four stages of pre-norm residual blocks, from stride 4."""
 
 import re
-from typing import Any
+from typing import Any, cast
 
 import flax.linen as nn
 import jax
@@ -97,7 +97,7 @@ class StagedBackbone(Backbone):
     def normalize_features(self, pyramid: Pyramid) -> Pyramid:
         """Standardises each pixel's channels, as a pretrained residual stream has values in the hundreds."""
         norm = LayerNorm(use_bias=False, use_scale=False, dtype=self.dtype, parent=None)
-        return {level: norm.apply({}, x) if level >= 3 else x for level, x in pyramid.items()}
+        return {level: cast(jax.Array, norm.apply({}, x)) if level >= 3 else x for level, x in pyramid.items()}
 
     @nn.nowrap
     def get_tensor_level(self, name: str) -> int:

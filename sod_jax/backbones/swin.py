@@ -1,7 +1,7 @@
 """Liu et al., "Swin Transformer: Hierarchical Vision Transformer using Shifted Windows", ICCV 2021."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -20,7 +20,7 @@ EPSILON = 1e-5
 HEAD_FEATURES = 32
 MASKED_LOGIT = -100.0
 DEEP = (2, 2, 18, 2)
-VARIANTS = {
+VARIANTS: dict[str, dict[str, Any]] = {
     "swin_tiny_patch4_window7_224.ms_in1k": {},
     "swin_small_patch4_window7_224.ms_in22k_ft_in1k": {"depths": DEEP},
     "swin_base_patch4_window7_224.ms_in22k_ft_in1k": {"depths": DEEP, "features": 128},
@@ -89,8 +89,8 @@ def _make_shift_mask(size: tuple[int, ...], window: tuple[int, int], shift: tupl
     """Fig. 4, as [windows, N, N]: pixels that the cyclic shift joined do not attend to each other."""
     rows, columns = (np.arange(side) >= side - offset for side, offset in zip(size, shift, strict=True))
     regions = (2 * rows[:, None] + columns).reshape(size[0] // window[0], window[0], -1, window[1])
-    regions = jnp.asarray(regions.swapaxes(1, 2).reshape(-1, window[0] * window[1]), jnp.int32)
-    return jnp.where(regions[:, :, None] == regions[:, None], 0, MASKED_LOGIT)
+    labels = jnp.asarray(regions.swapaxes(1, 2).reshape(-1, window[0] * window[1]), jnp.int32)
+    return jnp.where(labels[:, :, None] == labels[:, None], 0, MASKED_LOGIT)
 
 
 class PatchMerging(Layer):

@@ -41,7 +41,8 @@ def load_backbone(
     Raises:
         SodError: If `name` is unknown, or the weights are unavailable or do not match it.
     """
-    module = make_backbone(name, **{"first": make_backbone(name).first_level, "last": 6} | fields)
+    fields = {"first": make_backbone(name).first_level, "last": 6} | fields
+    module = make_backbone(name, **fields)
 
     def init_params() -> dict[ParamPath, Any]:
         return flatten_dict(module.init(jax.random.key(0), jnp.zeros((1, 64, 64, 3)))["params"])
