@@ -39,8 +39,9 @@ class _PaddedMap:
         rows = strides[0] * np.arange(height)[:, None] + top - self.padding[0][0]
         columns = strides[1] * np.arange(width) + left - self.padding[1][0]
         clamped_rows, clamped_columns = jnp.clip(rows, 0, row_count - 1), columns.clip(0, column_count - 1)
-        pixels = self.x.reshape(batch, -1, channels)
-        block = jnp.take(pixels, clamped_rows * column_count + clamped_columns, axis=1, mode="clip")
+        # With one index for the image and the pixel, XLA keeps the result's axes in their order.
+        indices = (jnp.arange(batch)[:, None, None] * row_count + clamped_rows) * column_count + clamped_columns
+        block = jnp.take(self.x.reshape(-1, channels), indices, axis=0, mode="clip")
         return block * ((rows == clamped_rows) & (columns == clamped_columns))[..., None].astype(jnp.float32)
 
 
