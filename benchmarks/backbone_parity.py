@@ -40,7 +40,7 @@ PRETRAINED = (
     "timm/resnet18.a1_in1k",
     "facebook/sam2.1-hiera-tiny",
 )
-# At 224 pixels, rounding changes the choice of a ReLU or a max pool in these, and so their gradient.
+# These have a ReLU or a max pool, and at 224 pixels their gradients differ from the reference's by up to 2e-2.
 DISCONTINUOUS_GRADIENTS = ("timm/pvt_v2_b2_li", "timm/resnet26", "facebook/sam2.1-hiera-tiny")
 
 

@@ -95,7 +95,7 @@ class StagedBackbone(Backbone):
 
     @nn.nowrap
     def normalize_features(self, pyramid: Pyramid) -> Pyramid:
-        """Standardises each pixel's channels, as a pretrained residual stream has values in the hundreds."""
+        """Standardises each pixel's channels, as the scale of a residual stream is unbounded."""
         norm = LayerNorm(use_bias=False, use_scale=False, dtype=self.dtype, parent=None)
         return {level: cast(jax.Array, norm.apply({}, x)) if level >= 3 else x for level, x in pyramid.items()}
 
