@@ -19,10 +19,10 @@ MIN_SIDE, SCENE_COUNT = 128, 40
 
 def generate_scenes(image_directory: Path, mask_directory: Path) -> Iterator[np.ndarray]:
     for path in sorted(image_directory.glob("*.jpg")):
-        mask, squares = masks.read_mask(mask_directory / f"{path.stem}.png"), []
+        image, mask, squares = images.read_image(path), masks.read_mask(mask_directory / f"{path.stem}.png"), []
         for row_step, column_step in itertools.product((1, -1), repeat=2):
             side = min(np.argwhere(mask[::row_step, ::column_step]).max(axis=1).min(initial=10**6), *mask.shape)
-            corner = images.read_image(path)[::row_step, ::column_step][:side, :side]
+            corner = image[::row_step, ::column_step][:side, :side]
             squares.append(corner[::row_step, ::column_step])
         if len(square := max(squares, key=len)) >= MIN_SIDE:
             yield square

@@ -23,7 +23,7 @@ SAM = "facebook/sam2.1-hiera-tiny"
 type Segmenter = Callable[[np.ndarray, list[dict[str, Any]]], list[tuple[np.ndarray, float]]]
 
 
-def load_ours(name: str) -> Segmenter:
+def load_sod_jax(name: str) -> Segmenter:
     import sod_jax
 
     sod_jax.tune_process()
@@ -64,7 +64,7 @@ def load_sam() -> Segmenter:
 
 def measure_model(name: str, arguments: argparse.Namespace) -> dict[str, list[tuple[float, float]]]:
     """Returns each object's IoU and seconds, by the kind of prompt."""
-    segment, results = load_sam() if name == "sam" else load_ours(name), collections.defaultdict(list)
+    segment, results = load_sam() if name == "sam" else load_sod_jax(name), collections.defaultdict(list)
     objects = list_objects(arguments.images, arguments.masks, arguments.count, arguments.step)
     segment(objects[0].image, list(objects[0].prompts.values()))  # Compiles.
     for image, expected, prompts in objects:

@@ -14,7 +14,6 @@ def get_config() -> ConfigDict:
     config = base.get_base_config("pcanet")
     config.model = {"backbone": "vgg16", "width": 1.0, "cross_modal": True, "bpdc": True}
     config.model.update(depth_backbone="", decoder_width=1.0, conv6_size=13, drop_path_rate=None)
-    config.model.modalities = ("image", "depth")  # `--rgbt` data puts "thermal" in place of "depth".
     config.size = 224
     config.depth_input = "stretched-hha"  # Or "hha", with Gupta's constants, or "plain".
     config.steps = 10_000

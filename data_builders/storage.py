@@ -69,7 +69,7 @@ class RoleStorage:
     def make_thumbnail(self, record: StoredRecord) -> np.ndarray:
         """Returns the array that the contact sheet shows."""
         values = self.decode(record)
-        return MODALITIES[self.role].make_preview(values) if values.size and self.role in MODALITIES else values
+        return MODALITIES[self.role].make_preview(values) if values.size else values
 
     def measure(self, content: Any, contents: Mapping[str, Any]) -> Any:
         """Returns the statistics of one file, given the example's `contents` by role."""
@@ -110,6 +110,9 @@ class ByteMapStorage(RoleStorage):
 
     def decode(self, record: StoredRecord) -> np.ndarray:
         return record.decode_feature(self.role)
+
+    def make_thumbnail(self, record: StoredRecord) -> np.ndarray:
+        return self.decode(record)
 
 
 class MaskStorage(ByteMapStorage):

@@ -163,7 +163,7 @@ def register_loss[F: LossFunction](name: str) -> Callable[[F], F]:
     return register
 
 
-def reads_outputs(name: str) -> bool:
+def has_outputs_parameter(name: str) -> bool:
     """Returns whether a function of `LOSSES` takes all of a network's outputs."""
     return "outputs" in inspect.signature(LOSSES[name]).parameters
 

@@ -6,10 +6,12 @@ import numpy as np
 from sod_jax.data.augmentation import CropBox
 from sod_jax.io import images
 
+MAX_SAMPLING_FACTOR = 3  # An image of more than this many times the target size is averaged down first.
+
 
 def downscale(image: np.ndarray, size: int, crop_box: CropBox | None) -> np.ndarray:
     """Averages down an image that is so large that bilinear sampling would skip most of its pixels."""
-    if max(image.shape[:2]) <= 3 * size:
+    if max(image.shape[:2]) <= MAX_SAMPLING_FACTOR * size:
         return image
     side = size if crop_box is None else 2 * size
     return cv2.resize(image, (side, side), interpolation=cv2.INTER_AREA)

@@ -112,7 +112,7 @@ def score_model(
             names=[dataset.names[index] for index in examples],
             values=values[name],
             load_images=functools.partial(_predict_example_images, predictor, dataset, examples, network_outputs, name),
-            read_previews=lambda position: DatasetMasks(dataset).read_previews(examples[position]),
+            read_preview=lambda position, modality: DatasetMasks(dataset).read_preview(examples[position], modality),
             selected_metrics=metrics,
         )
         for name in outputs

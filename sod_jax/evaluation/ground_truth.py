@@ -41,8 +41,8 @@ class GroundTruth(Protocol):
     def read_image(self, index: int) -> np.ndarray | None:
         """Returns the RGB image, if there is one."""
 
-    def read_previews(self, index: int) -> dict[str, np.ndarray]:
-        """Returns a uint8 image of each other modality that the example has, by name."""
+    def read_preview(self, index: int, modality_name: str) -> np.ndarray | None:
+        """Returns the uint8 image that shows another input, if the example has it."""
 
     def report_empty_masks(self, empty_indices: Sequence[int], mask_count: int) -> None:
         """Logs the empty masks among the `mask_count` that were scored, or raises if the threshold emptied all."""
@@ -82,16 +82,17 @@ class MaskFiles:
         file = self._paired_files["image"].get(self.names[index])
         return images.read_image(file) if file else None
 
-    def read_previews(self, index: int) -> dict[str, np.ndarray]:
-        previews = {}
-        readers = {"depth": functools.partial(read_depth, settings=self.depth_settings.allow_unknown_polarity())}
-        for name, modality in MODALITIES.items():
-            if name != "image" and (file := self._paired_files[name].get(self.names[index])):
-                try:
-                    previews[name] = modality.make_preview(readers.get(name, modality.read_values)(file))
-                except SodError as error:  # No score depends on this file.
-                    log.warning("The figure omits a %s map: %s", name, error)
-        return previews
+    def read_preview(self, index: int, modality_name: str) -> np.ndarray | None:
+        if not (file := self._paired_files[modality_name].get(self.names[index])):
+            return None
+        modality = MODALITIES[modality_name]
+        try:
+            if modality_name == "depth":
+                return modality.make_preview(read_depth(file, self.depth_settings.allow_unknown_polarity()))
+            return modality.make_preview(modality.read_values(file))
+        except SodError as error:  # No score depends on this file.
+            log.warning("The figure omits a %s map: %s", modality_name, error)
+            return None
 
     def report_empty_masks(self, empty_indices: Sequence[int], mask_count: int) -> None:
         masks.report_empty_masks([self.files["mask"][index] for index in empty_indices], mask_count, self.label)
@@ -127,9 +128,10 @@ class DatasetMasks:
     def read_image(self, index: int) -> np.ndarray:
         return self.dataset[index].read("image")
 
-    def read_previews(self, index: int) -> dict[str, np.ndarray]:
-        names = self.dataset.roles & MODALITIES.keys() - {"image"}
-        return {name: MODALITIES[name].make_preview(self.dataset[index].read(name)) for name in names}
+    def read_preview(self, index: int, modality_name: str) -> np.ndarray | None:
+        if modality_name not in self.dataset.roles:
+            return None
+        return MODALITIES[modality_name].make_preview(self.dataset[index].read(modality_name))
 
     def report_empty_masks(self, empty_indices: Sequence[int], mask_count: int) -> None:
         """Does nothing: opening the dataset has reported them."""

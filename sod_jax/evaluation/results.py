@@ -20,7 +20,7 @@ class Result:
         names: The image names.
         values: Arrays with a row per image, by the keys of `MaskScorer.score` and "depth_error".
         load_images: Returns, for an image index, the uint8 "image" (if available), "mask" and "prediction".
-        read_previews: Returns, for an image index, a uint8 image of each other input, by its modality's name.
+        read_preview: Returns, for an image index and a modality's name, the uint8 image of that input, or None.
         selected_metrics: The metrics to report, where `values` has their keys.
         run: What distinguishes this run from the method's others, such as "seed0".
     """
@@ -30,7 +30,7 @@ class Result:
     names: Sequence[str]
     values: Mapping[str, np.ndarray]
     load_images: Callable[[int], dict[str, np.ndarray]] | None = None
-    read_previews: Callable[[int], dict[str, np.ndarray]] | None = None
+    read_preview: Callable[[int, str], np.ndarray | None] | None = None
     selected_metrics: Sequence[str] = DEFAULT_METRICS
     run: str = ""
 

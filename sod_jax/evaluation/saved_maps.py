@@ -57,7 +57,7 @@ def score_saved_maps(paired_maps: PairedMaps, metrics: Sequence[str]) -> list[Re
             names=[ground_truth.names[index] for index in indices],
             values=values,
             load_images=functools.partial(_read_example_images, ground_truth, indices, maps[run_name]),
-            read_previews=lambda position: ground_truth.read_previews(indices[position]),
+            read_preview=lambda position, modality: ground_truth.read_preview(indices[position], modality),
             selected_metrics=metrics,
             run=run_name.run,
         )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from sod_jax.data.modalities import MODALITIES
+from sod_jax.data.modalities import MODALITIES, list_other_modalities
 from sod_jax.data.preprocess import InputFormat, Preprocessing
 from sod_jax.errors import SodError, format_list, make_unknown_name_error
 from sod_jax.exporting.verification import Arrays, verify_export
@@ -91,7 +91,7 @@ def _describe_preprocessing(preprocessing: Preprocessing) -> dict[str, Any]:
     """Returns the size, and each other modality's encoding, or None if the model does not take it, and means."""
     description: dict[str, Any] = {"size": preprocessing.size, "channels": "RGB", "resize": "bilinear"}
     formats = {item.modality: item for item in preprocessing.formats}
-    for name in sorted(MODALITIES.keys() - {"image"}):
+    for name in sorted(list_other_modalities()):
         mean = formats.get(name, InputFormat.create(name)).mean
         description |= {name: preprocessing.encodings.get(name), f"{name}_mean": mean}
     return description

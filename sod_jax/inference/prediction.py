@@ -155,12 +155,13 @@ class Prediction:
         Raises:
             SodError: If `depth` cannot be read, its unit is implausible, or `intrinsics` cannot be the image's.
         """
-        metric = _select_metric(self._resolve_depth(depth, depth_kind, depth_scale, intrinsics))
-        return geometry.describe_objects(self._segment(metric), self.saliency, metric)
+        grid = self._make_depth_grid(self._resolve_depth(depth, depth_kind, depth_scale, intrinsics))
+        return geometry.describe_objects(self._segment(grid), self.saliency, grid)
 
     def labels(self, depth: images.Source | None = None, **settings: Any) -> Image.Image:
         """Returns a 16-bit grey image with n on the n-th of `objects` and 0 elsewhere. It takes the same arguments."""
-        return self.make_image(self._segment(_select_metric(self._resolve_depth(depth, **settings))).labels)
+        grid = self._make_depth_grid(self._resolve_depth(depth, **settings))
+        return self.make_image(self._segment(grid).labels)
 
     def points(
         self,
@@ -183,7 +184,8 @@ class Prediction:
                 f"Points need metric depth, but {measured.name} is read as {measured.unit_description}. If it holds "
                 "distances, set depth_scale (--depth-scale) to its units per metre."
             )
-        return geometry.make_point_cloud(self._segment(measured), self._image.rgb, measured)
+        grid = DepthGrid(measured, self.shape)
+        return geometry.make_point_cloud(self._segment(grid), self._image.rgb, grid)
 
     @functools.cached_property
     def _image(self) -> images.SourceImage:
@@ -193,8 +195,10 @@ class Prediction:
     def _rgba(self) -> np.ndarray:
         return compute_cutout(self._image, self.logits["saliency"], self._input_size, self._inputs.denoised)
 
-    def _segment(self, depth: Depth | None) -> Segmentation:
-        grid = DepthGrid(depth, self.shape) if depth else None
+    def _make_depth_grid(self, depth: Depth | None) -> DepthGrid | None:
+        return DepthGrid(depth, self.shape) if depth and depth.kind == "metric" else None
+
+    def _segment(self, grid: DepthGrid | None) -> Segmentation:
         return Segmentation.from_regions(self._find_objects(grid), self.shape)
 
     def _find_objects(self, grid: DepthGrid | None) -> list[Region]:
@@ -232,7 +236,3 @@ class Prediction:
             return None
         depth.validate_for_image(self.shape)
         return depth
-
-
-def _select_metric(depth: Depth | None) -> Depth | None:
-    return depth if depth and depth.kind == "metric" else None

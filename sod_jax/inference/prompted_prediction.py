@@ -8,7 +8,7 @@ import numpy as np
 
 from sod_jax.data.augmentation import CropBox
 from sod_jax.data.preprocess import Inputs, Preprocessing
-from sod_jax.data.resampling import crop_and_resize
+from sod_jax.data.resampling import MAX_SAMPLING_FACTOR, crop_and_resize
 from sod_jax.inference.postprocessing.matting import compute_cutout
 from sod_jax.inference.postprocessing.segmentation import Region, split_by_depth
 from sod_jax.inference.postprocessing.surfaces import DepthGrid
@@ -23,8 +23,7 @@ from sod_jax.inference.prompts import (
     select_objects,
 )
 from sod_jax.io import images
-
-ENCODED_SIZE_FACTOR = 3  # The largest size that `crop_and_resize` does not first average down, in input sizes.
+from sod_jax.io.files import File
 
 
 def predict_prompts(
@@ -34,9 +33,11 @@ def predict_prompts(
     prompts: Prompts,
 ) -> Prediction:
     """Selects the objects. As in training, other modalities are encoded for the whole image, and then cropped."""
+    prompts.validate_for_image(inputs.shape, f"{inputs.image}: " if isinstance(inputs.image, File) else "")
     rgb, (height, width), size = inputs.read_image().rgb, inputs.shape, preprocessing.size
-    large = dataclasses.replace(preprocessing, size=min(max(height, width), ENCODED_SIZE_FACTOR * size))
-    encoded = {name: large.make_input(name, inputs.values[name], inputs.shape) for name in list(large.encodings)[1:]}
+    full_frame = dataclasses.replace(preprocessing, size=min(max(height, width), MAX_SAMPLING_FACTOR * size))
+    other_names = list(preprocessing.encodings)[1:]
+    encoded = {name: full_frame.make_input(name, inputs.values[name], inputs.shape) for name in other_names}
 
     @functools.cache
     def run_window(window: Box) -> Mapping[str, np.ndarray]:
@@ -44,7 +45,10 @@ def predict_prompts(
         others = {name: crop_and_resize(array, size, crop_box) for name, array in encoded.items()}
         return run_network({"image": crop_and_resize(rgb[get_slices(window)], size), **others})
 
-    return PromptedPrediction(select_objects(run_window, prompts, inputs.shape), run_window, inputs, size)
+    def run_window_without_depth(window: Box) -> Mapping[str, np.ndarray]:
+        return {name: logit for name, logit in run_window(window).items() if name != "depth"}
+
+    return PromptedPrediction(select_objects(run_window_without_depth, prompts, inputs.shape), run_window, inputs, size)
 
 
 class PromptedPrediction(Prediction):
@@ -54,7 +58,7 @@ class PromptedPrediction(Prediction):
         self, selections: Sequence[Selection], network: WindowNetwork, inputs: PredictionInputs, input_size: int
     ) -> None:
         self._selections, self._network = selections, network
-        names = {"saliency", *(name for selection in selections for name in selection.logits)} - {"depth"}
+        names = {"saliency", *(name for selection in selections for name in selection.logits)}
         logits = {name: np.full(inputs.shape, BACKGROUND_LOGIT, np.float32) for name in sorted(names)}
         for selection in selections:
             for name, values in logits.items():
@@ -94,7 +98,7 @@ class PromptedPrediction(Prediction):
         regions = [region for _, region in self._cutouts]
         for index, selection in enumerate(self._selections):
             if grid and (point := selection.point):
-                parts = split_by_depth(regions[index], grid, self.shape)
+                parts = split_by_depth(regions[index], grid)
                 regions[index] = next((x for x in parts if x.expand(self.shape)[point[::-1]]), regions[index])
         is_free = np.ones(self.shape, bool)  # A pixel of two objects belongs to the smaller.
         for index, region in sorted(enumerate(regions), key=lambda pair: np.count_nonzero(pair[1].mask)):

@@ -9,19 +9,24 @@ import numpy as np
 
 from sod_jax.data.depth.maps import fill_holes
 from sod_jax.errors import SodError
+from sod_jax.inference.postprocessing.segmentation import compute_bounds, label_regions
 from sod_jax.io import images
 
 type Box = tuple[int, int, int, int]  # Left, top, right and bottom. The last two are exclusive.
 type Point = tuple[int, int]
 type WindowNetwork = Callable[[Box], Mapping[str, np.ndarray]]  # Returns the logits of a window, by output name.
 
-# The constants were chosen on DUTS-TR, with benchmarks/prompts.py.
+# The constants were chosen on DUTS-TR, with the objects of benchmarks/prompt_objects.py.
 BOX_MARGINS = (0.2, 1.0, 3.0)  # Of the box's size. They are tried in order, until an object fills the box.
 MIN_BOX_FIT = 0.6  # An object fills a box if its own box has this IoU with it.
 BOX_TOLERANCE = 0.12  # An object that exceeds a side by more than this fraction of the box is cut at that side.
 MIN_FIT_GAIN = 0.15  # A further region in the box is a part of the object if it improves the fit by this much.
 POINT_WINDOW_FRACTIONS = (1.0, 0.5, 0.25, 0.12)  # Of the image's longer side. They are tried in order.
-CORE_LOGIT, MIN_CORE_FRACTION = 2.0, 0.1  # The fraction is of the region under a point.
+MAX_BOX_LABEL_COUNT = 5  # Only the largest labels in a box are considered, the background's included.
+# A core is a connected region above the lower of CORE_LOGIT and this fraction of the point's logit.
+CORE_LOGIT, CORE_LOGIT_FRACTION = 2.0, 0.6
+# The smallest core that is an object, and the smallest under the point, as fractions of the point's region.
+MIN_CORE_FRACTION, MIN_POINT_CORE_FRACTION = 0.1, 0.02
 EDGE_FRACTION = 0.02  # Of the window's longer side: the band around the object in which logits are kept.
 BACKGROUND_LOGIT = -16.0
 
@@ -44,7 +49,7 @@ class Prompts:
                 raise SodError(f"box (--box) {row.tolist()} must be left, top, right, bottom, and not be empty.")
         return cls(boxes, points)
 
-    def validate_for_image(self, shape: tuple[int, ...], message_prefix: str = "") -> None:
+    def validate_for_image(self, shape: tuple[int, ...], message_prefix: str) -> None:
         size = np.array(shape[1::-1])
         outside = [f"box (--box) {x.tolist()}" for x in self.boxes if x.min() < 0 or (x[2:] > size).any()]
         outside += [f"point (--point) {x.tolist()}" for x in self.points if x.min() < 0 or (x >= size).any()]
@@ -98,7 +103,6 @@ def get_slices(box: Box) -> tuple[slice, slice]:
 
 def select_objects(network: WindowNetwork, prompts: Prompts, shape: tuple[int, ...]) -> list[Selection]:
     """Returns the object of each box, and then of each point that no earlier object holds."""
-    prompts.validate_for_image(shape)
     selections = [_select_box(network, box, shape) for box in prompts.boxes]
     for x, y in prompts.points.astype(int).tolist():
         if not any(selection.contains((x, y)) for selection in selections):
@@ -125,14 +129,14 @@ def _select_box(network: WindowNetwork, box: np.ndarray, shape: tuple[int, ...])
 
 def _find_box_object(mask: np.ndarray, box: np.ndarray) -> tuple[np.ndarray, float, Box]:
     """Returns the regions of `mask` that make up the object in `box`, their fit, and the box to cut them to."""
-    labels = _label_regions(mask)
+    labels = label_regions(mask)
     areas = np.bincount(labels[get_slices(_round_box(box))].ravel())
     selected, fit, limits = np.zeros_like(mask), 0.0, _round_box(box)
-    for label in [x for x in np.argsort(-areas)[:5] if x and areas[x]]:
+    for label in [x for x in np.argsort(-areas)[:MAX_BOX_LABEL_COUNT] if x and areas[x]]:
         candidate = selected | (labels == label)
-        is_exceeded = (_get_bounds(candidate) - box) * (-1, -1, 1, 1) > BOX_TOLERANCE * np.tile(box[2:] - box[:2], 2)
+        is_exceeded = (compute_bounds(candidate) - box) * (-1, -1, 1, 1) > BOX_TOLERANCE * np.tile(box[2:] - box[:2], 2)
         candidate_limits = _round_box(np.where(is_exceeded, box, (0, 0, *mask.shape[::-1])))
-        candidate_fit = _compute_box_iou(_get_bounds(candidate & _draw_box(candidate_limits, mask.shape)), box)
+        candidate_fit = _compute_box_iou(compute_bounds(candidate & _draw_box(candidate_limits, mask.shape)), box)
         if not fit or candidate_fit > fit + MIN_FIT_GAIN:
             selected, fit, limits = candidate, candidate_fit, candidate_limits
     return selected, fit, limits
@@ -148,7 +152,7 @@ def _select_point(network: WindowNetwork, point: Point, shape: tuple[int, ...]) 
             break
     best = max(candidates, key=lambda candidate: candidate.fit)
     # A window around the object gives a finer outline, and room for any part that the first window cut off.
-    bounds = _get_bounds(best.logits["saliency"] > 0) + best.window[:2] * 2
+    bounds = compute_bounds(best.logits["saliency"] > 0) + best.window[:2] * 2
     refined = _select_region(network, _enlarge_box(bounds, BOX_MARGINS[0], shape), point)
     return refined if refined.fit > min(best.fit, 0) else best
 
@@ -164,19 +168,16 @@ def _select_region(network: WindowNetwork, window: Box, point: Point) -> Selecti
 
 
 def _find_point_object(logit: np.ndarray, index: tuple[int, int]) -> np.ndarray:
-    """Returns the region at `index`. Its confident cores that only uncertain pixels join are separate objects."""
-    labels = _label_regions(logit > 0)
+    """Returns the region at `index`. If that has several cores, it is the part nearest to the core at `index`."""
+    labels = label_regions(logit > 0)
     mask = labels == labels[index]
-    cores = _label_regions(mask & (logit > min(CORE_LOGIT, 0.6 * logit[index])))
-    is_large = np.bincount(cores.ravel()) >= MIN_CORE_FRACTION * np.count_nonzero(mask)
+    cores = label_regions(mask & (logit > min(CORE_LOGIT, CORE_LOGIT_FRACTION * logit[index])))
+    area, core_areas = np.count_nonzero(mask), np.bincount(cores.ravel())
+    is_large = core_areas >= MIN_CORE_FRACTION * area
     is_large[[0, cores[index]]] = False, True
-    if is_large.sum() == 1 or np.count_nonzero(cores == cores[index]) < MIN_CORE_FRACTION / 5 * np.count_nonzero(mask):
+    if is_large.sum() == 1 or core_areas[cores[index]] < MIN_POINT_CORE_FRACTION * area:
         return mask
     return mask & (fill_holes(np.where(is_large[cores], np.float32(cores), np.nan), 0) == cores[index])
-
-
-def _label_regions(mask: np.ndarray) -> np.ndarray:
-    return np.asarray(cv2.connectedComponents(mask.view(np.uint8))[1])
 
 
 def _run_window(network: WindowNetwork, window: Box) -> dict[str, np.ndarray]:
@@ -206,11 +207,6 @@ def _draw_box(box: Box, shape: tuple[int, ...]) -> np.ndarray:
     mask = np.zeros(shape, bool)
     mask[get_slices(box)] = True
     return mask
-
-
-def _get_bounds(mask: np.ndarray) -> np.ndarray:
-    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
-    return np.array([left, top, left + width, top + height])
 
 
 def _compute_box_iou(first: np.ndarray, second: np.ndarray) -> float:

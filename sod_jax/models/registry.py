@@ -7,7 +7,7 @@ from typing import Any
 
 import flax.linen as nn
 
-from sod_jax.data.modalities import MODALITIES
+from sod_jax.data.modalities import MODALITIES, list_other_modalities
 from sod_jax.errors import SodError, format_list, make_unknown_name_error
 from sod_jax.models import user_network
 from sod_jax.models.base import Network
@@ -69,7 +69,7 @@ def register_network[T: type](
         raise SodError(f"name={name!r} is a built-in network. Choose another name.")
     is_valid = isinstance(inputs, tuple | list) and len(set(inputs) & MODALITIES.keys()) == len(inputs)
     if not is_valid or list(inputs[:1]) != ["image"]:
-        others = format_list(name for name in MODALITIES if name != "image")
+        others = format_list(list_other_modalities())
         raise SodError(f'inputs={inputs!r} must be a tuple of "image", and then any of: {others}.')
     if not isinstance(targets, Mapping | None) or (targets or {}).get("saliency", MASK) != MASK:
         raise SodError(f"targets={targets!r} must map outputs other than 'saliency' to a target's name or to None.")

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import jax
 from ml_collections import ConfigDict
 
-from sod_jax.data.depth.maps import DepthSettings
 from sod_jax.data.discovery.splits import validate_no_overlap
 from sod_jax.data.modalities.depth import parse_config_settings
 from sod_jax.errors import SodError, make_unknown_name_error
@@ -73,7 +72,7 @@ def train_grid(
     Raises:
         SodError: An argument, a config or a dataset is invalid, or differs from that of a stored run.
     """
-    _validate_axes(configs, seeds, against)
+    _validate_arguments(configs, seeds, against)
     root = resolve_path(arguments.parse_string("workdir", workdir))
     output_path = arguments.parse_output_path(
         "output_directory (--out)", os.fspath(output_directory or root / REPORT_DIRECTORY_NAME)
@@ -83,7 +82,9 @@ def train_grid(
     default_test = (source for config in runs.values() for source in get_sources(config, "test"))
     if not (test := arguments.parse_strings("test", test) or list(dict.fromkeys(default_test))):
         raise SodError("No config names test sets of its own. Set test (--test) to the datasets to score on.")
-    depth_settings = {_validate_data(runs[name, seeds[0]], test) for name in configs}
+    for name in configs:
+        _validate_data(runs[name, seeds[0]], test)
+    depth_settings = {parse_config_settings(config, {}) for config in runs.values()}
     if len(depth_settings) > 1:
         raise SodError("The configs differ in their depth settings. Append these to each dataset, as in ::kind=KIND.")
 
@@ -113,7 +114,7 @@ def train_grid(
     return GridResult(report)
 
 
-def _validate_axes(configs: Mapping[str, ConfigDict], seeds: Sequence[int], against: str | None) -> None:
+def _validate_arguments(configs: Mapping[str, ConfigDict], seeds: Sequence[int], against: str | None) -> None:
     if not isinstance(configs, Mapping) or not configs:
         raise SodError("configs must be a non-empty dict of configs by name.")
     for name in configs:
@@ -125,11 +126,10 @@ def _validate_axes(configs: Mapping[str, ConfigDict], seeds: Sequence[int], agai
         raise make_unknown_name_error("config in against (--against)", str(against), configs)
 
 
-def _validate_data(config: ConfigDict, test: Sequence[str]) -> DepthSettings:
-    """Opens a config's datasets and `test`, which must not overlap. Returns the config's depth settings."""
+def _validate_data(config: ConfigDict, test: Sequence[str]) -> None:
+    """Opens a config's datasets and `test`, which must not overlap."""
     method = make_method(config)
     data = open_training_data(method, load_initial_model(method))
     datasets = [open_for_scoring(x, method.module, parse_config_settings(config, method.encodings)) for x in test]
     digests = dict.fromkeys(data.training_image_digests, "a training image")
     validate_no_overlap([], datasets, "Remove them from test (--test).", training_digests=digests)
-    return parse_config_settings(config, {})

@@ -34,7 +34,7 @@ class PixelNet(nn.Module):
 
 
 @pytest.fixture
-def paths(restore_registries, tmp_path):
+def model_paths(restore_registries, tmp_path):
     """A model file and its ONNX export. The model was trained on scene 0."""
     sod_jax.register_network("pixels", inputs=("image", "depth"))(PixelNet)
     params = {"Dense_0": {"kernel": np.linspace(-0.3, 0.5, 12, dtype="f").reshape(6, 2), "bias": np.zeros(2, "f")}}
@@ -44,34 +44,34 @@ def paths(restore_registries, tmp_path):
     return tmp_path / "model.safetensors", sod_jax.export(tmp_path / "model.safetensors", tmp_path / "model.onnx")
 
 
-def test_an_export_has_the_originals_outputs_and_scores(paths, dataset):
-    expected = sod_jax.load(paths[0]).predict(IMAGE, DEPTH)
-    rows = sod_jax.evaluate(paths, dataset, cost=True).rows
-    assert [row["method"] for row in rows] == [paths[0].parent.name, "model.onnx"]
+def test_an_export_has_the_originals_outputs_and_scores(model_paths, dataset):
+    expected = sod_jax.load(model_paths[0]).predict(IMAGE, DEPTH)
+    rows = sod_jax.evaluate(model_paths, dataset, cost=True).rows
+    assert [row["method"] for row in rows] == [model_paths[0].parent.name, "model.onnx"]
     for key in ("s_measure", "mae", "depth_error"):
         assert rows[1][key] == pytest.approx(rows[0][key], abs=1e-4)
     del NETWORKS["pixels"]
-    for actual in sod_jax.load(paths[1]).predict_batch([IMAGE] * 3, [DEPTH] * 3):
+    for actual in sod_jax.load(model_paths[1]).predict_batch([IMAGE] * 3, [DEPTH] * 3):
         np.testing.assert_allclose([actual.saliency, actual.depth], [expected.saliency, expected.depth], atol=1e-4)
 
 
-def test_training_images_are_rejected_unless_the_file_does_not_record_them(paths, scenes):
+def test_training_images_are_rejected_unless_the_file_does_not_record_them(model_paths, scenes):
     with pytest.raises(SodError, match="trained on"):
-        sod_jax.evaluate(paths[1], scenes / "train")
-    model = onnx.load(paths[1])
+        sod_jax.evaluate(model_paths[1], scenes / "train")
+    model = onnx.load(model_paths[1])
     onnx.helper.set_model_props(model, {x.key: x.value for x in model.metadata_props if "_" not in x.key})
-    onnx.save(model, paths[1])
-    assert sod_jax.evaluate(paths[1], scenes / "train").rows[0]["images"] == 12
+    onnx.save(model, model_paths[1])
+    assert sod_jax.evaluate(model_paths[1], scenes / "train").rows[0]["images"] == 12
 
 
 @pytest.mark.multiprocess
-def test_predict_imports_no_jax(paths, dataset, tmp_path):
+def test_predict_imports_no_jax(model_paths, dataset, tmp_path):
     script = (
         "import sys; from sod_jax.cli import commands; commands(standalone_mode=False); assert 'jax' not in sys.modules"
     )
     options = [
         "--model",
-        paths[1],
+        model_paths[1],
         "--depth",
         dataset / "depth",
         "--out",
@@ -81,43 +81,45 @@ def test_predict_imports_no_jax(paths, dataset, tmp_path):
     subprocess.run(
         [sys.executable, "-c", script, "predict", dataset / "RGB", *options], check=True, timeout=TIMEOUT_SECONDS
     )
-    expected = sod_jax.load(paths[0]).predict(IMAGE, DEPTH).mask()
+    expected = sod_jax.load(model_paths[0]).predict(IMAGE, DEPTH).mask()
     np.testing.assert_allclose(load_image(tmp_path / "out/scene_0040.png"), expected, atol=1)
 
 
 @pytest.mark.multiprocess
 @pytest.mark.parametrize("is_upside_down", [False, True])
-def test_the_manuals_client_gives_predicts_mask(is_upside_down, paths, tmp_path):
+def test_the_manuals_client_gives_predicts_mask(is_upside_down, model_paths, tmp_path):
     [code] = [code for _, name, code in CODE_BLOCK.findall(read_page("docs/export.md")) if name == "rgbd_client.py"]
     inputs = [tmp_path / "a.png", tmp_path / "depth.png"]
     arrays = [load_image(SAMPLE_DIRECTORY / name) for name in ("motorcycle.jpg", "motorcycle_depth.png")]
     assert arrays[1].dtype == np.uint16
     assert 0.01 < np.mean(arrays[1] == 0) < 0.5
     for path, array in zip(inputs, arrays, strict=True):  # At the network's size, no map is resized again.
-        save_image(path, sod_jax.load(paths[1]).preprocessing.crop_and_resize(array) if array.ndim == 3 else array)
+        save_image(
+            path, sod_jax.load(model_paths[1]).preprocessing.crop_and_resize(array) if array.ndim == 3 else array
+        )
         if is_upside_down:
             save_image(path, load_image(path)[::-1])
     guard = "import sys; sys.modules.update(sod_jax=None, jax=None, PIL=None, scipy=None)\n"
-    command = [sys.executable, "-c", guard + code, paths[1], *inputs, tmp_path / "client.png"]
+    command = [sys.executable, "-c", guard + code, model_paths[1], *inputs, tmp_path / "client.png"]
     subprocess.run(command, check=True, timeout=TIMEOUT_SECONDS)
-    run_command("predict", inputs[0], "--depth", inputs[1], "--model", paths[0], "--out", tmp_path / "out")
+    run_command("predict", inputs[0], "--depth", inputs[1], "--model", model_paths[0], "--out", tmp_path / "out")
     expected = load_image(tmp_path / "out/a.png")
     assert expected.std() > 20
     np.testing.assert_allclose(load_image(tmp_path / "client.png"), expected, atol=1)
 
 
-def test_what_an_onnx_file_cannot_do_is_an_error(paths, tmp_path):
+def test_what_an_onnx_file_cannot_do_is_an_error(model_paths, tmp_path):
     with pytest.raises(SodError, match=r"320 pixels .* cannot use size"):
-        sod_jax.load(paths[1], size=64)
+        sod_jax.load(model_paths[1], size=64)
     with pytest.raises(SodError, match="no Flax variables"):
-        sod_jax.load(paths[1]).params  # noqa: B018
+        sod_jax.load(model_paths[1]).params  # noqa: B018
     with pytest.raises(SodError, match="only predict and evaluate"):
-        sod_jax.export(paths[1], tmp_path / "copy.safetensors")
+        sod_jax.export(model_paths[1], tmp_path / "copy.safetensors")
     with pytest.raises(SodError, match="does not exist"):
         sod_jax.load(tmp_path / "missing.onnx")
-    model = onnx.load(paths[1])
+    model = onnx.load(model_paths[1])
     onnx.helper.set_model_props(model, {})
-    for content in (b"", paths[1].read_bytes()[:-99], model.SerializeToString()):
-        paths[1].write_bytes(content)
+    for content in (b"", model_paths[1].read_bytes()[:-99], model.SerializeToString()):
+        model_paths[1].write_bytes(content)
         with pytest.raises(SodError, match="is corrupt, or is not an ONNX file that"):
-            sod_jax.load(paths[1])
+            sod_jax.load(model_paths[1])

@@ -196,6 +196,11 @@ RESERVED_NAMES = frozenset(
 )
 
 
+def list_other_modalities() -> list[str]:
+    """Returns the names of the modalities besides the image, in the order of their registration."""
+    return [name for name in MODALITIES if name != "image"]
+
+
 def register_modality[T: type[Modality]](name: str) -> Callable[[T], T]:
     """Returns a class decorator that makes a `Modality` an input of networks, in every command.
 

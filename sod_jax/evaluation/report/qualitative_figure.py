@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from matplotlib.figure import Figure
 
-from sod_jax.data.modalities import MODALITIES
+from sod_jax.data.modalities import list_other_modalities
 from sod_jax.evaluation.report.examples import Example
 from sod_jax.evaluation.results import ResultsByDataset, SystemResults, escape_control_characters
 
@@ -22,12 +22,8 @@ def make_qualitative_figure(
 ) -> Figure:
     """Returns the figure of `examples`. A method with several runs is represented by the first."""
     rows = [_load_cells(results[dataset], system_names, position) for dataset, position in examples]
-    headings = [
-        "RGB",
-        *(name.capitalize() for name in MODALITIES if name != "image"),
-        "Mask",
-        *map(escape_control_characters, system_names),
-    ]
+    input_headings = ["RGB", *map(str.capitalize, list_other_modalities()), "Mask"]
+    headings = [*input_headings, *map(escape_control_characters, system_names)]
     columns = [column for column in range(len(headings)) if any(column in cells for cells in rows)]
     heading_lines = [textwrap.wrap(headings[column], HEADING_CHARACTERS) for column in columns]
     row_heights = [len(next(iter(cells.values()))) for cells in rows]
@@ -63,8 +59,11 @@ def _load_cells(results: Sequence[SystemResults], system_names: Sequence[str], p
         arrays = run.load_images(position)
         mask_height, mask_width = arrays["mask"].shape
         size = CELL_WIDTH, int(np.clip(CELL_WIDTH * mask_height // mask_width, CELL_WIDTH // 4, 2 * CELL_WIDTH))
-        arrays |= run.read_previews(position) if run.read_previews else {}
-        sources = dict(enumerate(map(arrays.get, dict.fromkeys(["image", *MODALITIES, "mask"]))))
+        previews = [
+            run.read_preview(position, name) if run.read_preview and column not in cells else None
+            for column, name in enumerate(list_other_modalities(), start=1)
+        ]
+        sources = dict(enumerate([arrays.get("image"), *previews, arrays["mask"]]))
         sources[len(sources) + system_names.index(system.system_name)] = arrays["prediction"]
         for column, array in sources.items():
             if array is not None and column not in cells:

@@ -214,5 +214,4 @@ class _ImageJob:
 
     def _predict_prompts(self, item: InputFile, example: Example) -> tuple[InputFile, Prediction]:
         assert self.prompts
-        self.prompts.validate_for_image(example.prediction_inputs.shape, f"{item}: ")
         return item, self.predictor.predict_prompts(example, self.prompts)

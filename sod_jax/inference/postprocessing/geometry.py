@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from sod_jax.data.depth.maps import Depth
 from sod_jax.inference.postprocessing.segmentation import Segmentation
 from sod_jax.inference.postprocessing.surfaces import DepthGrid, select_surface
 from sod_jax.io import images
@@ -66,34 +65,33 @@ class PointCloud:
         write_atomically(path, self.encode_ply())
 
 
-def describe_objects(segmentation: Segmentation, saliency: np.ndarray, depth: Depth | None) -> list[SalientObject]:
-    """Returns each region's record. `depth` is metric, or None."""
+def describe_objects(segmentation: Segmentation, saliency: np.ndarray, grid: DepthGrid | None) -> list[SalientObject]:
+    """Returns each region's record. `grid` is None without metric depth."""
     objects = []
     for label, box in enumerate(segmentation.boxes, start=1):
         window = np.s_[box[1] : box[3], box[0] : box[2]]
         scores = saliency[window][segmentation.labels[window] == label]
         objects.append(SalientObject(box=list(box), area=scores.size, score=round(float(scores.mean()), 4)))
         objects[-1]._labels, objects[-1]._label = segmentation.labels, label
-    if depth is not None:
-        for record, (positions, _) in zip(objects, _backproject_objects(segmentation, depth), strict=True):
+    if grid is not None:
+        for record, (positions, _) in zip(objects, _backproject_objects(segmentation, grid), strict=True):
             if len(positions):
                 record["distance"] = round(float(np.median(positions[:, 2])), 4)
                 record["centroid"] = positions.mean(axis=0, dtype=np.float64).round(4).tolist()
     return objects
 
 
-def make_point_cloud(segmentation: Segmentation, rgb: np.ndarray, depth: Depth) -> PointCloud:
-    """Returns one point for each pixel of the metric `depth` that measures one of the regions."""
-    colors = images.resize(rgb, depth.values.shape)
-    clouds = [(positions, colors[pixels]) for positions, pixels in _backproject_objects(segmentation, depth)]
+def make_point_cloud(segmentation: Segmentation, rgb: np.ndarray, grid: DepthGrid) -> PointCloud:
+    """Returns one point for each pixel of `grid` that measures one of the regions."""
+    colors = images.resize(rgb, grid.metres.shape)
+    clouds = [(positions, colors[pixels]) for positions, pixels in _backproject_objects(segmentation, grid)]
     labels = np.arange(1, len(clouds) + 1, dtype=np.uint16).repeat([len(positions) for positions, _ in clouds])
     clouds.append((np.empty((0, 3), np.float32), np.empty((0, 3), np.uint8)))
     return PointCloud(np.concatenate([x for x, _ in clouds]), np.concatenate([x for _, x in clouds]), labels)
 
 
-def _backproject_objects(segmentation: Segmentation, depth: Depth) -> list[tuple[np.ndarray, tuple[Any, Any]]]:
+def _backproject_objects(segmentation: Segmentation, grid: DepthGrid) -> list[tuple[np.ndarray, tuple[Any, Any]]]:
     """Returns each region's positions [N, 3], and their rows and columns in the depth map."""
-    grid = DepthGrid(depth, segmentation.labels.shape)
     labels = grid.sample(segmentation.labels)
     pixels = (np.nonzero(select_surface(labels == label, grid)) for label in range(1, len(segmentation.boxes) + 1))
     return [(grid.backproject(*indices), indices) for indices in pixels]

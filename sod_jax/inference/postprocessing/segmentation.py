@@ -13,9 +13,9 @@ from sod_jax.inference.postprocessing.surfaces import MARGIN_FRACTION, MAX_SLOPE
 
 MIN_AREA_FRACTION = 0.01  # Of the largest region's area.
 MIN_PART_FRACTION = 0.1  # Of a region's area. A smaller surface belongs to the nearest larger one in the image.
-# Two surfaces are apart if their gap in space and in mean depth exceeds this fraction of the root of their area,
-MIN_RELATIVE_GAP = 0.35
-MIN_GAP_TOLERANCES = 2  # and this many times the depth map's tolerance.
+# Two surfaces are apart if their gap, in space and in mean depth, exceeds both of these.
+MIN_RELATIVE_GAP = 0.35  # Of the square root of their area.
+MIN_GAP_TOLERANCES = 2  # A multiple of `DepthGrid.tolerance`.
 MAX_POINT_COUNT = 2000  # Of each surface, in the measurement of a gap.
 
 
@@ -54,10 +54,20 @@ class Segmentation:
         """Numbers those of the disjoint `regions` that are not empty, in order."""
         labels, boxes = np.zeros(shape, np.uint16), []
         for region in itertools.islice((x for x in regions if x.mask.any()), np.iinfo(np.uint16).max):
-            left, top, width, height = cv2.boundingRect(region.mask.view(np.uint8))
-            boxes.append([region.left + left, region.top + top, region.left + left + width, region.top + top + height])
+            boxes.append((compute_bounds(region.mask) + (region.left, region.top) * 2).tolist())
             labels[region.window][region.mask] = len(boxes)
         return cls(labels, boxes)
+
+
+def compute_bounds(mask: np.ndarray) -> np.ndarray:
+    """Returns the [left, top, right, bottom] of a bool `mask`."""
+    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+    return np.array([left, top, left + width, top + height])
+
+
+def label_regions(mask: np.ndarray, connectivity: int = 8) -> np.ndarray:
+    """Numbers the connected regions of a bool `mask` from 1."""
+    return np.asarray(cv2.connectedComponents(mask.view(np.uint8), connectivity=connectivity)[1])
 
 
 def find_objects(mask: np.ndarray, grid: DepthGrid | None) -> list[Region]:
@@ -67,12 +77,13 @@ def find_objects(mask: np.ndarray, grid: DepthGrid | None) -> list[Region]:
     for label, (left, top, width, height, area) in enumerate(statistics.tolist()):
         if label and area >= min_area:
             region = Region(left, top, labels[top : top + height, left : left + width] == label)
-            regions += split_by_depth(region, grid, mask.shape) if grid else [region]
+            regions += split_by_depth(region, grid) if grid else [region]
     return sorted(regions, key=lambda region: -np.count_nonzero(region.mask))
 
 
-def split_by_depth(region: Region, grid: DepthGrid, shape: tuple[int, ...]) -> list[Region]:
-    """Divides a region of an image of `shape` among its groups of surfaces that are apart in space."""
+def split_by_depth(region: Region, grid: DepthGrid) -> list[Region]:
+    """Divides a region among its groups of surfaces that are apart in space."""
+    shape = grid.image_shape
     surfaces = list(_find_surfaces(grid.sample(region.expand(shape)), grid))
     groups = np.arange(len(surfaces))
     for first, second in itertools.combinations(range(len(surfaces)), 2):
@@ -94,11 +105,11 @@ def _find_surfaces(mask: np.ndarray, grid: DepthGrid) -> Iterator[np.ndarray]:
     is_hole = mask & np.isnan(grid.metres)
     metres = fill_holes(np.where(mask, grid.metres, np.nan), 0)
     hole_widths = 2 * cv2.distanceTransform(is_hole.view(np.uint8), cv2.DIST_L2, 3)
-    tolerance = np.nanmax(grid.tolerance / grid.metres) * metres + MAX_SLOPE * grid.pixel_angle * hole_widths * metres
+    tolerance = (grid.relative_tolerance + MAX_SLOPE * grid.pixel_angle * hole_widths) * metres
     steps = (np.abs(np.diff(metres, axis=axis, append=metres.take([-1], axis))) for axis in (0, 1))
     is_smooth = mask & (np.maximum(*steps) <= tolerance)
-    _, labels = cv2.connectedComponents(is_smooth.view(np.uint8), connectivity=4)
-    areas = np.bincount(np.asarray(labels)[is_valid])
+    labels = label_regions(is_smooth, connectivity=4)
+    areas = np.bincount(labels[is_valid])
     large_labels = np.flatnonzero(areas[1:] >= MIN_PART_FRACTION * np.count_nonzero(mask)) + 1
     if len(large_labels) < 2:
         return

@@ -16,20 +16,24 @@ class DepthGrid:
     """A metric depth map at its own resolution, and the camera of its image.
 
     Attributes:
+        image_shape: The image's height and width.
         metres: The distances, with NaN in the holes.
         pixel_angle: The width of a depth pixel at 1 m.
-        tolerance: The largest step between neighbours on one surface, at each pixel.
+        relative_tolerance: The largest step between neighbours on one surface, as a fraction of the distance.
+        tolerance: That step in metres, at each pixel.
         is_valid: Whether a pixel is neither a hole nor a mixture of two surfaces.
     """
 
     def __init__(self, depth: Depth, image_shape: tuple[int, ...]) -> None:
-        self.metres, (height, width) = depth.to_metres(), image_shape
+        self.metres, self.image_shape = depth.to_metres(), image_shape
+        height, width = image_shape
         self._intrinsics = depth.intrinsics or get_default_intrinsics(height, width)
         # The depth pixels' centres, measured from the image's top left corner.
         self._y = (np.arange(self.metres.shape[0]) + 0.5) * height / self.metres.shape[0]
         self._x = (np.arange(self.metres.shape[1]) + 0.5) * width / self.metres.shape[1]
         self.pixel_angle = width / self.metres.shape[1] / self._intrinsics[0]
-        self.tolerance = max(MIN_RELATIVE_STEP, MAX_SLOPE * self.pixel_angle) * self.metres
+        self.relative_tolerance = max(MIN_RELATIVE_STEP, MAX_SLOPE * self.pixel_angle)
+        self.tolerance = self.relative_tolerance * self.metres
         self.is_valid = np.isfinite(self.metres) & ~_find_flying_pixels(self.metres, self.tolerance)
 
     def sample(self, values: np.ndarray) -> np.ndarray:

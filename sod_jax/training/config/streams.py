@@ -11,6 +11,7 @@ from sod_jax.io.arguments import parse_strings
 
 # Stored runs depend on these positions and on their number, so nothing may be added here.
 INDEXED_STREAMS = ("rgb", "rgbd")
+IMAGE_STREAM = str(MODALITIES["image"].stream)
 
 
 def list_dataset_keys(config: ConfigDict) -> list[str]:
@@ -28,7 +29,7 @@ def select_stream(fields: Collection[str]) -> str:
     """Returns the stream of the last registered modality besides the image that supplies any of `fields`, or "rgb"."""
     others = set(fields) - {"image"}
     streams = [x.stream for x in MODALITIES.values() if x.stream and x.fields.keys() & others]
-    return streams[-1] if streams else str(MODALITIES["image"].stream)
+    return streams[-1] if streams else IMAGE_STREAM
 
 
 def find_data_modality(config: ConfigDict) -> str | None:
@@ -41,7 +42,7 @@ def merge_into_image_stream(config: ConfigDict) -> None:
     """Moves the datasets of all standard streams to that of plain images, for a network that reads nothing else."""
     sources = tuple(source for stream in STANDARD_STREAMS for source in get_sources(config, stream))
     with config.ignore_type():
-        config.data.update(dict.fromkeys(STANDARD_STREAMS, ()) | {select_stream(["image"]): sources})
+        config.data.update(dict.fromkeys(STANDARD_STREAMS, ()) | {IMAGE_STREAM: sources})
 
 
 def compute_stream_seed(seed: int, stream: str) -> int:

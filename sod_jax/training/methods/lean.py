@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from sod_jax.data.modalities import MODALITIES
+from sod_jax.data.modalities import list_other_modalities
 from sod_jax.errors import format_list
 from sod_jax.losses import compute_weighted_loss
 from sod_jax.models import LeanNet
@@ -34,7 +34,7 @@ class LeanMethod(Method):
     @classmethod
     def resolve_config(cls, config: ConfigDict) -> None:
         super().resolve_config(config)
-        names = [name for name in MODALITIES if name != "image"]
+        names = list_other_modalities()
         validate_keys(config, ["model.modality"], Constraint(f"one of {format_list(names)}", names.__contains__))
         if config.model.depth == "predicted":
             validate_keys(config, ["rgb_per_rgbd"], POSITIVE)

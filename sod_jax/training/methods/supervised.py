@@ -11,14 +11,14 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from sod_jax.errors import SodError, format_list
-from sod_jax.losses import LOSSES, compute_registered_loss, compute_weighted_loss, reads_outputs
+from sod_jax.losses import LOSSES, compute_registered_loss, compute_weighted_loss, has_outputs_parameter
 from sod_jax.models.base import TrainingMode, Variables, init_variables, make_abstract_inputs
 from sod_jax.models.contract import wrap_user_errors
 from sod_jax.models.registry import IMPORT_HINT, NETWORKS, get_network_spec
 from sod_jax.models.user_network import get_default_kwargs
 from sod_jax.nn import resize
 from sod_jax.targets import MASK, TARGETS
-from sod_jax.training.config.streams import merge_into_image_stream, select_stream
+from sod_jax.training.config.streams import IMAGE_STREAM, merge_into_image_stream, select_stream
 from sod_jax.training.config.validation import NON_NEGATIVE, validate_keys
 from sod_jax.training.methods.base import Batch, Method, Players
 from sod_jax.training.methods.tracing import make_traceable_losses
@@ -57,7 +57,7 @@ class SupervisedMethod(Method):
     @classmethod
     def adapt_config_to_data(cls, config: ConfigDict) -> None:
         """A single stream of images and masks also takes the datasets that have other modalities."""
-        if list(cls(config).fields_by_stream) == [select_stream(["image"])]:
+        if list(cls(config).fields_by_stream) == [IMAGE_STREAM]:
             merge_into_image_stream(config)
 
     @functools.cached_property
@@ -79,9 +79,8 @@ class SupervisedMethod(Method):
 
     @property
     def unused_keys(self) -> set[str]:
-        return super().unused_keys | {
-            f"loss.{name}" for name in _list_weight_keys()[1:] if name not in self._target_names
-        }
+        unused_targets = set(_list_weighted_targets()) - set(self._target_names)
+        return super().unused_keys | {f"loss.{name}" for name in unused_targets}
 
     def validate(self, params: Players, collections: Variables) -> None:
         if names := LOSSES.keys() & self._target_names:
@@ -105,7 +104,7 @@ class SupervisedMethod(Method):
             if own_loss := TARGETS[target_name].loss:
                 terms[output_name], weights[output_name] = own_loss(logits, target), factor
                 continue
-            for name in loss_names if is_main else itertools.filterfalse(reads_outputs, loss_names):
+            for name in loss_names if is_main else itertools.filterfalse(has_outputs_parameter, loss_names):
                 key = name if is_main else f"{output_name}/{name}"
                 optional = {"step": context.step, "rng": context.make_rng(), "outputs": outputs}
                 terms[key] = compute_registered_loss(name, logits, target, **optional)
@@ -115,4 +114,9 @@ class SupervisedMethod(Method):
 
 def _list_weight_keys() -> list[str]:
     """Returns the keys of `config.loss` that scale an output's losses."""
-    return ["sides", *(name for name in TARGETS if name not in (MASK, *LOSSES))]
+    return ["sides", *_list_weighted_targets()]
+
+
+def _list_weighted_targets() -> list[str]:
+    """Returns the targets that have a key in `config.loss`. A loss of the same name takes precedence."""
+    return [name for name in TARGETS if name not in (MASK, *LOSSES)]
