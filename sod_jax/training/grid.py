@@ -96,6 +96,7 @@ def train_grid(
         jax.clear_caches()  # Each run's compiled step would otherwise stay in memory.
         gc.collect()
 
+    log.info("Scoring the models on the test sets.")
     [depth] = depth_settings
     report = evaluate(
         list(workdirs.values()),
