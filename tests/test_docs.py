@@ -71,7 +71,7 @@ def test_links_resolve(page):
 
 
 def test_the_readmes_figures_are_those_of_the_sections_that_it_links():
-    rows = re.findall(r"(?m)^\| \[.*\]\(([^)#]+)#?([^)]*)\).* \| (.*) \|$", read_page("README.md").split("## ")[2])
+    rows = re.findall(r"(?m)^\| \[.*\]\(([^)#]+)#?(.*)\) \| (.*) \|$", read_page("README.md").split("## ")[2])
     assert len(rows) >= 3
     for page, anchor, result in rows:
         sections = re.split(r"(?m)^## ", read_page(page))
