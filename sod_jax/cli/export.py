@@ -17,6 +17,7 @@ from sod_jax.cli import options
     type=click.Choice(["safetensors", "compact", "stablehlo", "onnx", "onnx-int8"]),
     help="By default that of FILE's suffix. compact omits a frozen backbone's weights; onnx-int8 is quantised.",
 )
+@options.size
 @options.overwrite
 def command(model: str, output_path: Path, **keywords: Any) -> None:
     """Write MODEL as one file: a model file, StableHLO that runs with JAX alone, or ONNX."""

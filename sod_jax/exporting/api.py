@@ -17,6 +17,7 @@ from sod_jax.errors import SodError, format_list, make_unknown_name_error
 from sod_jax.exporting.verification import Arrays, verify_export
 from sod_jax.inference import model_file
 from sod_jax.inference.forward import forward
+from sod_jax.inference.loading import load_model_at_size, validate_size
 from sod_jax.inference.model_file import SavedModel
 from sod_jax.inference.outputs import ONNX_OUTPUT_PREFIX, list_main_outputs
 from sod_jax.io.arguments import parse_output_path
@@ -139,6 +140,7 @@ def export(
     output_path: str | os.PathLike[str],
     *,
     format: str | None = None,
+    size: int | None = None,
     overwrite: bool = False,
 ) -> Path:
     """Writes a model as one file. ONNX and StableHLO are first run on a batch, and compared with `predict`.
@@ -149,6 +151,7 @@ def export(
         format: "safetensors" for a self-contained model file, "compact" for one in float16 without a frozen
             backbone's weights, "stablehlo", "onnx", or "onnx-int8" for ONNX with quantised weights. By default it
             follows the suffix.
+        size: The side of the exported network's input, within the limits of `load`. By default the training size.
         overwrite: Whether to replace a file that sod-jax did not write.
 
     Returns:
@@ -159,6 +162,7 @@ def export(
             network cannot be converted, or its export differs from `predict`. No file is written then.
     """
     path = parse_output_path("output_path", output_path)
+    validate_size(size)
     if format is not None and format not in list(FORMATS):
         raise make_unknown_name_error("format", str(format), FORMATS)
     candidates = [FORMATS[format]] if format else list(FORMATS.values())
@@ -166,5 +170,5 @@ def export(
         suffixes = format_list(dict.fromkeys(candidate.suffix for candidate in candidates))
         raise SodError(f"output_path (--out) ends in {path.suffix}, which is not the format's suffix. Use: {suffixes}.")
     with OutputWriter([path], [File.from_path(model_file.resolve_model_path(model))], overwrite=overwrite) as writer:
-        writer.write(path, matches[0].serialize(model_file.load_model(model)))
+        writer.write(path, matches[0].serialize(load_model_at_size(model, size)))
     return path

@@ -3,12 +3,16 @@
 import dataclasses
 import numbers
 import os
+from typing import TYPE_CHECKING
 
 from sod_jax.data.preprocess import MIN_SIZE
 from sod_jax.errors import SodError, reject_unused_arguments
 from sod_jax.inference.onnx_runner import is_onnx_path, load_onnx_model
 from sod_jax.inference.predictor import Predictor
 from sod_jax.io.arguments import PathLike, validate_optional_paths, validate_type
+
+if TYPE_CHECKING:
+    from sod_jax.inference.model_file import SavedModel
 
 MAX_SIZE = 1024
 MAX_USEFUL_SIZE = 640  # Above it, rgb-small gains nothing and begins to lose parts of objects.
@@ -45,8 +49,7 @@ def load(
     validate_type("batch_size", batch_size, numbers.Integral | None, "a positive integer")
     if batch_size is not None and batch_size < 1:
         raise SodError(f"batch_size must be a positive integer, not {batch_size}.")
-    if size is not None and not (isinstance(size, numbers.Integral) and MIN_SIZE <= size <= MAX_SIZE):
-        raise SodError(f"size (--size) must be an integer from {MIN_SIZE} to {MAX_SIZE}, not {size!r}.")
+    validate_size(size)
     if is_onnx_path(model):
         exported = load_onnx_model(model)
         reject_unused_arguments(
@@ -57,6 +60,17 @@ def load(
             backbone=backbone,
         )
         return Predictor(exported)
+    return Predictor(load_model_at_size(model, size, backbone), dtype=dtype, batch_size=batch_size)
+
+
+def validate_size(size: int | None) -> None:
+    """Rejects an input size that no model takes."""
+    if size is not None and not (isinstance(size, numbers.Integral) and MIN_SIZE <= size <= MAX_SIZE):
+        raise SodError(f"size (--size) must be an integer from {MIN_SIZE} to {MAX_SIZE}, not {size!r}.")
+
+
+def load_model_at_size(model: PathLike, size: int | None, backbone: PathLike | None = None) -> SavedModel:
+    """Reads a model file, and sets its input size unless `size` is None."""
     from sod_jax.inference import model_file  # It imports JAX.
 
     stored = model_file.load_model(model, backbone)
@@ -70,4 +84,4 @@ def load(
     resized = dataclasses.replace(stored, preprocessing=preprocessing)
     if preprocessing.size != training_size and stored.has_user_code:  # It may have learnt position embeddings.
         resized.validate_shapes(f"size={size} (--size) does not suit {model}, which was trained at {training_size} and")
-    return Predictor(resized, dtype=dtype, batch_size=batch_size)
+    return resized

@@ -55,6 +55,22 @@ def test_an_export_has_the_originals_outputs_and_scores(model_paths, dataset):
         np.testing.assert_allclose([actual.saliency, actual.depth], [expected.saliency, expected.depth], atol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["small.onnx", "small.safetensors"])
+def test_an_export_at_another_size_predicts_as_the_original_does_at_that_size(name, model_paths, tmp_path):
+    run_command("export", model_paths[0], "--size", 48, "--out", tmp_path / name)
+    actual = sod_jax.load(tmp_path / name).predict(IMAGE, DEPTH).saliency
+    resized, original = (sod_jax.load(model_paths[0], size=size).predict(IMAGE, DEPTH).saliency for size in (48, None))
+    np.testing.assert_allclose(actual, resized, atol=1e-4)
+    assert np.abs(actual - original).max() > 0.01
+
+
+@pytest.mark.parametrize(("size", "message"), [(16, "from 32 to 1024"), (656, "at most 640")])
+def test_an_export_has_the_size_limits_of_load(size, message, model_paths, tmp_path):
+    with pytest.raises(SodError, match=message):
+        sod_jax.export(model_paths[0], tmp_path / "resized.onnx", size=size)
+    assert not (tmp_path / "resized.onnx").exists()
+
+
 def test_training_images_are_rejected_unless_the_file_does_not_record_them(model_paths, scenes):
     with pytest.raises(SodError, match="trained on"):
         sod_jax.evaluate(model_paths[1], scenes / "train")
