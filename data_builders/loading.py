@@ -126,11 +126,13 @@ def _open_directory(spec: DataSpec, roles: Collection[str]) -> Dataset:
     manifest = dataclasses.replace(manifest, splits={split: manifest.splits[split]})
     present_roles = manifest.roles
     # The copy holds the results of each modality's `read`, so it is made again when a user edits that method.
-    reader_codes = [marshal.dumps(MODALITIES[role].read.__code__, 2) for role in present_roles if role in MODALITIES]
-    variant = ascii((split, present_roles, dict(spec.directories), spec.depth if "depth" in present_roles else None))
-    entry = open_cache_entry(
-        "folders", path, f"{manifest.fingerprint}-{READER_VERSION}-{compute_cache_key(*reader_codes)}", variant=variant
-    )
+    readers = [MODALITIES[role].read.__code__ for role in present_roles if role in MODALITIES]
+    version = f"{manifest.fingerprint}-{READER_VERSION}-{compute_cache_key(*(marshal.dumps(x, 2) for x in readers))}"
+    # Each installation has its own copy, as replacing a shared one would break another installation's running command.
+    reader_paths = [reader.co_filename for reader in readers]
+    depth = spec.depth if "depth" in present_roles else None
+    variant = ascii((split, present_roles, dict(spec.directories), depth, reader_paths))
+    entry = open_cache_entry("folders", path, version, variant=variant)
     directory = epath.Path(entry / "dataset")
     build_dataset(FolderBuilder, "directory", manifest, directory, check_polarity=False)
     metadata = read_metadata(directory)

@@ -11,6 +11,7 @@ from etils import epath
 
 from sod_jax import SodError
 from sod_jax.data.discovery.splits import validate_no_overlap
+from sod_jax.data.modalities import MODALITIES
 from sod_jax.data.modalities.depth import precompute_inputs, precompute_targets
 from sod_jax.data.preprocess import Preprocessing
 from sod_jax.data.synthetic import make_scene, write_scenes
@@ -165,6 +166,14 @@ def test_stale_cache_entries_are_removed(source, cache, change):
         source = source.rename(source.with_name("moved"))
     read_depth_targets(source)
     assert [len(list(cache.rglob(pattern))) for pattern in ("*.npy", "*array_record*")] == [1, 1]
+
+
+def test_another_installation_leaves_an_open_copy_in_the_cache(source, cache, monkeypatch):
+    dataset, read = open_dataset(str(source), ()), type(MODALITIES["image"]).read
+    monkeypatch.setattr(read, "__code__", read.__code__.replace(co_filename="/other/environment/image.py"))
+    open_dataset(str(source), ())
+    assert len(list(cache.rglob("*array_record*"))) == 2
+    np.testing.assert_array_equal(dataset[4].read("image"), make_scene(4)[0])
 
 
 def test_only_unused_entries_and_those_of_release_0_3_0_expire(source, cache, tmp_path):
