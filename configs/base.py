@@ -10,7 +10,7 @@ STANDARD_STREAMS = ("rgb", "rgbd", "rgbt")
 
 
 def make_optimizer_config(name: str, learning_rate: float, **overrides: object) -> ConfigDict:
-    """Returns an optimiser's keys. `name` is "adam" or "sgd"."""
+    """Returns an optimiser's keys. `name` is "adam", "muon" or "sgd"."""
     defaults = {
         "schedule": "cosine",  # Or "constant", "polynomial" or "step". Cosine and polynomial end at zero.
         "warmup_steps": 0,
@@ -19,7 +19,7 @@ def make_optimizer_config(name: str, learning_rate: float, **overrides: object) 
         "decay_factor": 0.1,
         "backbone_rate_factor": 1.0,  # The backbones' learning rate, relative to `learning_rate`.
         "momentum": 0.9,  # Adam's beta 1.
-        "weight_decay": 0.0,  # Of kernels only. Added to the gradient by SGD, decoupled by Adam.
+        "weight_decay": 0.0,  # Of kernels only. Added to the gradient by SGD, decoupled by the others.
         "clip_norm": 0.0,  # 0 disables clipping.
     }
     return ConfigDict({"name": name, "learning_rate": learning_rate, **defaults, **overrides})

@@ -11,7 +11,8 @@ from ml_collections import ConfigDict
 
 from sod_jax.errors import SodError, make_unknown_name_error
 
-OPTIMIZER_NAMES = ("adam", "sgd")
+OPTIMIZER_NAMES = ("adam", "muon", "sgd")
+MUON_UPDATE_RMS = 0.2  # Adam's typical value, so that both take similar learning rates (Liu et al., 2025).
 SCHEDULES: dict[str, Callable[[ConfigDict, int], optax.Schedule]] = {
     "constant": lambda config, steps: optax.constant_schedule(1.0),
     "cosine": lambda config, steps: optax.cosine_decay_schedule(1.0, steps),
@@ -30,6 +31,8 @@ def make_optimizer(
     decay = optax.add_decayed_weights(config.weight_decay, _mask_kernels)
     if config.name == "adam":
         transforms += [optax.scale_by_adam(b1=config.momentum), decay]
+    elif config.name == "muon":
+        transforms += [_scale_by_muon(config.momentum), decay]
     else:
         transforms += [decay, optax.trace(config.momentum)]
     transforms.append(optax.scale_by_learning_rate(make_schedule(config, steps)))
@@ -53,6 +56,21 @@ def get_update_count(optimizer_state: Any) -> jax.Array:
 
 def _mask_kernels(params: Any) -> Any:
     return jax.tree.map(lambda value: value.ndim > 1, params)
+
+
+def _scale_by_muon(momentum: float) -> optax.GradientTransformation:
+    """Returns Muon's direction (Jordan et al., 2024) for kernels, as [inputs, outputs] matrices, and else Adam's."""
+
+    def get_matrix_axes(value: jax.Array) -> optax.contrib.MuonDimensionNumbers | None:
+        return optax.contrib.MuonDimensionNumbers(tuple(range(value.ndim - 1)), -1) if value.ndim > 1 else None
+
+    return optax.contrib.muon(
+        learning_rate=-1.0,  # It cancels optax's negation, which the schedule applies.
+        beta=momentum,
+        adam_b1=momentum,
+        muon_weight_dimension_numbers=lambda params: jax.tree.map(get_matrix_axes, params),
+        consistent_rms=MUON_UPDATE_RMS,
+    )
 
 
 def _scale_backbones(factor: float, backbone_paths: Collection[tuple[str, ...]]) -> optax.GradientTransformation:

@@ -4,7 +4,7 @@ import pytest
 from sod_jax import SodError
 from sod_jax.configs.base import make_optimizer_config
 from sod_jax.training.config.loading import load_config
-from sod_jax.training.optimizers import make_optimizer
+from sod_jax.training.optimizers import get_update_count, make_optimizer
 
 STEPS = np.arange(4)
 
@@ -43,3 +43,19 @@ def test_backbones_have_their_own_learning_rate():
     np.testing.assert_allclose([updates["rgb"]["w"], updates["head"]["w"]], [-0.025, -0.1], rtol=1e-4)
     with pytest.raises(SodError, match="no part from make_backbone"):
         make_optimizer(config, 4)
+
+
+def test_muon_orthogonalises_kernels_and_gives_biases_the_direction_of_adam():
+    rng = np.random.default_rng(0)
+    gradient = rng.standard_normal((3, 3, 4, 6), np.float32) * np.geomspace(1, 20, 6, dtype=np.float32)
+    gradients = {"conv": {"kernel": gradient, "bias": np.float32([3, -0.01])}}
+    optimizer = make_optimizer(make_optimizer_config("muon", 0.1, schedule="constant"), 4)
+    updates, state = optimizer.update(gradients, optimizer.init(gradients), gradients)
+    left, _, right = np.linalg.svd(gradient.reshape(36, 6), full_matrices=False)
+    # In the gradient's singular basis, five Newton-Schulz steps leave a diagonal between 0.68 and 1.21.
+    diagonal = left.T @ np.reshape(updates["conv"]["kernel"], (36, 6)) @ right.T / (-0.1 * 0.2 * np.sqrt(36))
+    np.testing.assert_allclose(diagonal, np.diag(np.diag(diagonal)), atol=1e-3)
+    np.testing.assert_allclose(np.diag(diagonal), 1, atol=0.33)
+    bias_update = updates["conv"]["bias"].tolist()
+    assert bias_update[0] < 0 and bias_update[0] == pytest.approx(-bias_update[1], rel=1e-4)
+    assert get_update_count(state) == 1
