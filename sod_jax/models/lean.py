@@ -10,6 +10,7 @@ from sod_jax.backbones import Pyramid
 from sod_jax.errors import make_unknown_name_error
 from sod_jax.models.base import NetworkModule
 from sod_jax.nn import FAM, CAFuse, Layer, NonLocalAttention, pixel_shuffle, resize
+from sod_jax.nn.edge_refinement import EdgeRefinement
 
 DEPTH_MODES = ("predicted", "input", "none")
 MAX_DEPTH_SIZE = 176  # The depth stream's input size is capped, so weights trained on small inputs suit large ones.
@@ -86,12 +87,14 @@ class LeanNet(NetworkModule):
         width: A factor on every channel count.
         depth: "predicted" for a second output, "input" for a second argument [B, H, W, 3], or "none".
         modality: What that second argument is, such as "thermal".
+        refine_edges: Whether a guided filter and two further layers align the saliency with the image's edges.
     """
 
     backbone: str = "dinov2-small"
     width: float = 1.0
     depth: str = "predicted"
     modality: str = "depth"
+    refine_edges: bool = False
 
     def __post_init__(self) -> None:
         if self.depth not in DEPTH_MODES:
@@ -120,6 +123,8 @@ class LeanNet(NetworkModule):
         fine = self._add_levels(coarse, u_s, (3,), "saliency")
         edges = pixel_shuffle(self.linear(4, name="saliency_head2", gain=1e-3)(u_s[2]).astype(jnp.float32), 2)
         saliency = resize(fine, rgb.shape[1:3]) + resize(edges, rgb.shape[1:3])
+        if self.refine_edges:
+            saliency = EdgeRefinement(name="edge_refinement", **self.dtypes)(rgb, saliency, u_s[2])
         if self.depth != "predicted":
             return LeanOutput(saliency, coarse, None, sides)
 

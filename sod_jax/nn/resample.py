@@ -73,6 +73,12 @@ def pixel_shuffle(x: jax.Array, factor: int) -> jax.Array:
     )
 
 
+def pixel_unshuffle(x: jax.Array, factor: int) -> jax.Array:
+    """The inverse of `pixel_shuffle`."""
+    batch, height, width = x.shape[0], x.shape[1] // factor, x.shape[2] // factor
+    return x.reshape(batch, height, factor, width, -1).swapaxes(2, 3).reshape(batch, height, width, -1)
+
+
 def _make_window_weights(source: int, window: int) -> np.ndarray:
     mask = np.arange(source) // window == np.arange(ceil_div(source, window))[:, None]
     return mask / mask.sum(axis=1, keepdims=True)

@@ -24,7 +24,7 @@ SIZE = 32
 NETWORKS = {
     "pcanet": ({"width": 1 / 16}, "stretched-hha", None),
     "synergy": ({"width": 1 / 16}, None, None),
-    "lean": ({"width": 1 / 8, "depth": "input"}, "plain", None),
+    "lean": ({"width": 1 / 8, "depth": "input", "refine_edges": True}, "plain", None),
     "two_stream": ({"features": 8}, "plain", "examples/own_network.py"),
     "small_nnx": ({}, None, "examples/own_nnx_network.py"),
     "linen": ({"attention": True}, "hha", "tests/training/user_networks.py"),

@@ -65,7 +65,8 @@ def test_the_base_model_cuts_out_the_motorcycle(tmp_path):
 def test_the_base_model_has_the_settings_of_its_config():
     model, config = model_file.read_model_header("rgb-base"), sod_jax.load_config("rgb_base")
     assert model.preprocessing.size == config.size
-    assert model.module_kwargs | {"drop_path_rate": None, "modality": "depth"} == config.model.to_dict()  # Defaults.
+    defaults = {"drop_path_rate": None, "modality": "depth", "refine_edges": False}
+    assert defaults | model.module_kwargs == config.model.to_dict()
     for key in ("loss", "optimizer"):
         assert model.config[key] == config[key].to_dict()
 

@@ -29,7 +29,8 @@ class LeanMethod(Method):
     @classmethod
     def get_config_defaults(cls, config: ConfigDict) -> dict[str, Any]:
         loss = dict.fromkeys(cls.loss_keys, 1.0) | {"absolute": 0.0}
-        return {"rgbd_masks": False, "model": {"modality": LeanNet.modality}, "loss": loss}
+        model = {"modality": LeanNet.modality, "refine_edges": LeanNet.refine_edges}
+        return {"rgbd_masks": False, "model": model, "loss": loss}
 
     @classmethod
     def resolve_config(cls, config: ConfigDict) -> None:
