@@ -13,6 +13,7 @@ from sod_jax.nn import depthwise, winograd
 from sod_jax.nn.depthwise import Padding
 from sod_jax.nn.kernel_selection import is_kernel_target
 from sod_jax.nn.matmul import contract_rows, multiply, multiply_transposed
+from sod_jax.nn.resample import pixel_unshuffle
 
 # `kernel_cache(key, compute)` returns the cached kernel transform for `key`, or `compute()` on a cache miss.
 type KernelCache = Callable[[str, Callable[[], Any]], Any]
@@ -131,9 +132,8 @@ def _conv_space_to_depth(x: jax.Array, kernel: jax.Array, padding: Padding, stri
         for side, (before, after) in zip(x.shape[1:3], padding, strict=True)
     ]
     x = lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
-    batch, height, width, channels = x.shape
-    x = x.reshape(batch, height // stride, stride, width // stride, stride * channels).swapaxes(2, 3)
-    x = x.reshape(*x.shape[:3], -1)
+    channels = x.shape[3]
+    x = pixel_unshuffle(x, stride)
     kernel = jnp.pad(kernel, ((0, -size % stride), (0, -size % stride), (0, 0), (0, 0)))
     kernel = (
         kernel.reshape(taps, stride, taps, stride * channels, -1).swapaxes(1, 2).reshape(taps, taps, x.shape[3], -1)
